@@ -1,0 +1,1 @@
+"""Photos, cameras, and the files that hold them."""

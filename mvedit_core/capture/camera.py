@@ -1,0 +1,106 @@
+"""Pinhole cameras: x right, y down, z forward, and the first pixel's centre at (0.5, 0.5)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..images import pixel_centres
+from ..store import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    world_to_camera: np.ndarray  # [4, 4] float64
+
+    @property
+    def key(self) -> str:
+        return digest(self.width, self.height, self.intrinsics, self.world_to_camera)
+
+    @property
+    def intrinsics(self) -> np.ndarray:  # [3, 3]
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+
+    @property
+    def camera_to_world(self) -> np.ndarray:  # [4, 4]
+        return np.linalg.inv(self.world_to_camera)
+
+    @property
+    def centre(self) -> np.ndarray:  # [3]
+        return self.camera_to_world[:3, 3]
+
+    @property
+    def forward(self) -> np.ndarray:  # [3]
+        return self.world_to_camera[2, :3]
+
+    def resized(self, width: int, height: int) -> "Camera":
+        x, y = width / self.width, height / self.height
+        fx, fy, cx, cy = self.fx * x, self.fy * y, self.cx * x, self.cy * y
+        return Camera(width, height, fx, fy, cx, cy, self.world_to_camera)
+
+    def capped(self, size: int) -> "Camera":
+        """With a long side of at most `size`. Never enlarges."""
+        scale = min(1, size / max(self.width, self.height))
+        return self.resized(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
+
+    def zoomed(self, factor: float) -> "Camera":
+        return replace(self, fx=self.fx * factor, fy=self.fy * factor)
+
+    def turned(self, quarters: int) -> "Camera":
+        """The camera of the picture after `quarters` anticlockwise turns, as in `torch.rot90`."""
+        if quarters % 4 == 0:
+            return self
+        pose = self.world_to_camera[[1, 0, 2, 3]] * np.array([[1], [-1], [1], [1]])
+        once = Camera(self.height, self.width, self.fy, self.fx, self.cy, self.width - self.cx, pose)
+        return once.turned(quarters - 1)
+
+    def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]
+        """The pixel positions and the depths of points in the world."""
+        matrix = points.new_tensor(self.intrinsics @ self.world_to_camera[:3])
+        projected = points @ matrix[:, :3].T + matrix[:, 3]
+        depths = projected[..., 2]
+        return projected[..., :2] / depths[..., None].clamp(min=1e-9), depths
+
+    def rays(self) -> Tensor:  # [H, W, 3]
+        """Each pixel's direction in the camera's frame, with z = 1."""
+        pixels = pixel_centres(self.width, self.height)
+        plane = (pixels - torch.tensor([self.cx, self.cy])) / torch.tensor([self.fx, self.fy])
+        return torch.nn.functional.pad(plane.float(), (0, 1), value=1.0)
+
+    def unproject(self, depth: Tensor) -> Tensor:  # [H, W] -> [H, W, 3] in the world
+        matrix = depth.new_tensor(self.camera_to_world[:3])
+        return (self.rays().to(depth) * depth[..., None]) @ matrix[:, :3].T + matrix[:, 3]
+
+
+def look_at(eye: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:  # [3] -> [4, 4]
+    """The world-to-camera matrix of an upright camera."""
+    forward = (target - eye) / np.linalg.norm(target - eye)
+    right = np.cross(forward, up)
+    right /= np.linalg.norm(right)
+    pose = np.eye(4)
+    pose[:3, :3] = right, np.cross(forward, right), forward
+    pose[:3, 3] = -pose[:3, :3] @ eye
+    return pose
+
+
+def spread(cameras: list[Camera]) -> float:
+    """The largest distance of a camera from their mean; 1 where they all coincide."""
+    centres = np.array([camera.centre for camera in cameras])
+    distance = float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
+    return distance if distance > 1e-9 else 1.0
+
+
+def separations(cameras: list[Camera]) -> np.ndarray:  # [N, N]
+    """How unlike each two viewpoints are, in position and direction together."""
+    from scipy.spatial.distance import cdist
+
+    scale = spread(cameras)
+    poses = np.array([[*camera.centre / scale, *camera.forward] for camera in cameras])
+    return cdist(poses, poses)

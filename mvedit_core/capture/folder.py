@@ -1,0 +1,80 @@
+"""Finding a capture's files. A name from a camera file can only ever resolve to one of these."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from ..errors import MVEditError
+from .views import stem_of
+
+PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
+_IMAGE_FOLDER = re.compile(r"images(_\d+)?")
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file under `root`, without hidden files and archive litter. Follows links once."""
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(f for f in folders if not f.startswith((".", "__MACOSX")))
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files = {path.relative_to(root).as_posix(): path for path in walk(root)}
+        self.photos = [n for n, p in self.files.items() if p.suffix.lower() in PHOTO_SUFFIXES]
+        self._loosely: dict[str, list[str]] = defaultdict(list)
+        for name in self.files:
+            self._loosely[_folded(name)].append(name)
+        for name in self.photos:
+            self._loosely[_folded(stem_of(name))].append(name)
+        tops = {name.split("/")[0] for name in self.photos}
+        # Full size first, then images_2, images_4 and so on.
+        self._image_folders = sorted(filter(_IMAGE_FOLDER.fullmatch, tops), key=lambda n: (len(n), n))
+
+    def find(self, written: str, folders: tuple[str, ...] = ("",)) -> str | None:
+        """The file that a camera file means: the exact name, else one that differs only in case."""
+        windows = PureWindowsPath(written)
+        parts = PurePosixPath(windows.as_posix()).parts
+        # Only the end of a path from another machine, or from outside the capture, can be here.
+        starts = range(len(parts)) if windows.anchor or ".." in parts else [0]
+        for start in starts:
+            for folder in folders:
+                name = PurePosixPath(folder, *parts[start:]).as_posix()
+                if name in self.files:
+                    return name
+                similar = self._loosely.get(_folded(name), [])
+                if len(similar) > 1:
+                    raise MVEditError(f"{written} could be {' or '.join(similar)}. Remove one.")
+                if similar:
+                    return similar[0]
+        return None
+
+    def find_photo(self, written: str) -> str | None:
+        folders = (*self._image_folders, "")
+        bare = short_name(PureWindowsPath(written).as_posix())
+        as_written = self.find(written) if bare != PureWindowsPath(written).as_posix() else None
+        return as_written or self.find(bare, folders)
+
+    def find_mask(self, name: str) -> str | None:
+        """COLMAP's `masks/<name>.png`, or a picture there with the photo's stem."""
+        return self.find(f"masks/{name}.png") or self.find(f"masks/{stem_of(name)}")
+
+
+def short_name(name: str) -> str:
+    """A photo's path without the image folder that it starts with."""
+    top, _, rest = name.partition("/")
+    return rest if rest and _IMAGE_FOLDER.fullmatch(top) else name

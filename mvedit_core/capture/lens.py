@@ -1,0 +1,41 @@
+"""Lens distortion, in COLMAP's camera models."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import MVEditError
+from ..images import normalised
+from .camera import Camera
+
+
+@dataclass(frozen=True)
+class Lens:
+    model: str = "PINHOLE"
+    coefficients: tuple[float, ...] = ()  # those that follow the focal length and principal point
+
+    @property
+    def is_pinhole(self) -> bool:
+        return "FISHEYE" not in self.model and not any(self.coefficients)
+
+    def undistort(self, camera: Camera) -> tuple[float, Tensor]:  # [H, W, 2] normalised
+        """The least zoom that leaves no border blank, and where that pinhole's pixels are stored."""
+        zoom = 1.0
+        while zoom < 4:
+            rays = camera.zoomed(zoom).rays()
+            border = torch.cat([rays[0], rays[-1], rays[:, 0], rays[:, -1]])
+            if (self._locate(border, camera).abs() <= 1).all():
+                return zoom, self._locate(rays, camera)
+            zoom *= 1.005
+        raise MVEditError(f"The {self.model} distortion {self.coefficients} is not plausible.")
+
+    def _locate(self, rays: Tensor, camera: Camera) -> Tensor:  # [..., 3] -> [..., 2] normalised
+        import pycolmap
+
+        unit = pycolmap.Camera.create_from_model_name(0, self.model, 1.0, 1, 1)
+        unit.params = np.array([*[1.0] * len(unit.focal_length_idxs()), 0, 0, *self.coefficients])
+        plane = unit.img_from_cam(rays.reshape(-1, 3).double().numpy())
+        pixels = torch.from_numpy(plane * [camera.fx, camera.fy] + [camera.cx, camera.cy])
+        return normalised(pixels, camera.width, camera.height).float().view(*rays.shape[:-1], 2)

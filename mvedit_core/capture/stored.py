@@ -1,0 +1,107 @@
+"""A capture as it lies on disk, before anything is undistorted or resized."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..errors import MVEditError
+from .camera import Camera
+from .folder import Folder, short_name
+from .lens import Lens
+from .views import Points, stem_of
+
+_UPRIGHT_TURNS = {8: 1, 3: 2, 6: 3}  # EXIF orientation -> anticlockwise quarter turns
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise MVEditError(f"{path} cannot be read as a picture: {error}") from error
+
+
+def same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether one (width, height) is the other resized, to within a pixel of rounding."""
+    (width, height), large = sorted([a, b])
+    scale = max(width, height) / max(large)
+    return max(abs(large[0] * scale - width), abs(large[1] * scale - height)) <= 1.5 + height / 200
+
+
+@dataclass(frozen=True)
+class Photo:
+    name: str
+    path: Path
+    camera: Camera  # for the pixels as stored
+    lens: Lens
+    turns: int  # anticlockwise quarter turns that set it upright
+    mask: Path | None
+
+
+@dataclass
+class Capture:
+    """Readers fill it through `add`."""
+
+    folder: Folder
+    photos: list[Photo] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # name -> reason
+    points: Points = field(default_factory=Points)
+    notes: list[str] = field(default_factory=list)
+
+    def locate(self, written: str) -> str | None:
+        """The file for a name in a camera file. A missing one is recorded as skipped."""
+        found = self.folder.find_photo(written)
+        if found is None:
+            self.skipped[written] = "the photo is missing"
+        return found
+
+    def add(self, file: str, camera: Camera, lens: Lens, mask: str | None = None) -> None:
+        name, path = short_name(file), self.folder.files[file]
+        numbers = [*camera.intrinsics.flat, *camera.world_to_camera.flat, *lens.coefficients]
+        if not np.isfinite(numbers).all() or min(camera.fx, camera.fy, camera.width, camera.height) <= 0:
+            raise MVEditError(f"The camera of {name} has a size, focal length or pose that is invalid.")
+        with opened(path) as image:
+            size = image.size
+            # Image.getexif, unlike the PNG reader's own, does not decode the pixels.
+            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        if not same_shape(size, (camera.width, camera.height)):
+            raise MVEditError(
+                f"{name} is {size[0]}x{size[1]}, but its camera is {camera.width}x{camera.height}. "
+                "It was cropped or turned after the cameras were computed; use the original photo."
+            )
+        mask_file = self.folder.find(mask) if mask else self.folder.find_mask(name)
+        if mask and mask_file is None:
+            raise MVEditError(f"The mask {mask} of {name} is missing.")
+        mask_path = self.folder.files[mask_file] if mask_file else None
+        turns = _UPRIGHT_TURNS.get(orientation, 0)
+        self.photos.append(Photo(name, path, camera.resized(*size), lens, turns, mask_path))
+
+    def finish(self) -> "Capture":
+        """Sort the photos, and list those beside them that have no camera."""
+        if not self.photos:
+            raise MVEditError(
+                f"None of the photos that the cameras of {self.folder.root.name} name was found "
+                f"({', '.join(list(self.skipped)[:3]) or 'they name none'}). "
+                "Put them in an images folder beside the camera files."
+            )
+        self.photos.sort(key=lambda photo: photo.name)
+        stems: dict[str, str] = {}
+        for photo in self.photos:
+            stem = stem_of(photo.name).casefold()
+            if stem in stems:
+                raise MVEditError(
+                    f"Two cameras have photos that would be saved under one name: {stems[stem]} "
+                    f"and {photo.name}. Rename or remove one."
+                )
+            stems[stem] = photo.name
+        homes = {photo.path.parent for photo in self.photos}
+        used = {path for photo in self.photos for path in (photo.path, photo.mask)}
+        for file in self.folder.photos:
+            if (path := self.folder.files[file]).parent in homes and path not in used:
+                self.skipped[short_name(file)] = "it has no camera"
+        return self

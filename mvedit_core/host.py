@@ -1,0 +1,43 @@
+"""What a job needs from the program that runs it."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+import torch
+
+from .progress import Progress
+from .store import Store
+
+
+def home() -> Path:
+    return Path(os.environ.get("MVEDIT_HOME") or platformdirs.user_cache_dir("mvedit"))
+
+
+def _best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Host:
+    """The defaults suit a script. ComfyUI brings its own folders, progress and memory manager."""
+
+    device: torch.device = field(default_factory=_best_device)
+    progress: Progress = field(default_factory=Progress)
+    store: Store = field(default_factory=lambda: Store(home() / "cache"))
+    # All are searched; downloads go into the first.
+    weight_folders: tuple[Path, ...] = field(default_factory=lambda: (home() / "models",))
+    temporary_folder: Path = field(default_factory=lambda: Path(tempfile.gettempdir()))
+    # Asks the host to free this many bytes on the device.
+    reserve: Callable[[int], object] = lambda size: None
+
+
+@contextmanager
+def gradients() -> Iterator[None]:
+    """Turn autograd on, even inside a host's inference mode. Outside tensors still need cloning."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield

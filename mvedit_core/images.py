@@ -1,0 +1,61 @@
+"""Small operations on pictures. A picture is [C, H, W], with values in [0, 1]."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+
+def to_bytes(image: Tensor) -> Tensor:  # [C, H, W] float -> [C, H, W] uint8, on the CPU
+    return (image.detach().clamp(0, 1) * 255).round().to("cpu", torch.uint8)
+
+
+def to_pil(image: Tensor) -> Image.Image:  # [1, 3 or 4, H, W]
+    return Image.fromarray(to_bytes(image).permute(1, 2, 0).squeeze(2).contiguous().numpy())
+
+
+def from_pil(image: Image.Image) -> Tensor:  # [C, H, W]
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1) / 255
+
+
+def pixel_centres(width: int, height: int) -> Tensor:  # [H, W, 2] as (x, y); the first is 0.5
+    grids = torch.meshgrid(torch.arange(width) + 0.5, torch.arange(height) + 0.5, indexing="xy")
+    return torch.stack(grids, dim=-1)
+
+
+def normalised(pixels: Tensor, width: int, height: int) -> Tensor:  # [..., 2] -> [..., 2]
+    """Pixel positions as coordinates that run from -1 to 1 between the picture's edges."""
+    return 2 * pixels / pixels.new_tensor([width, height]) - 1
+
+
+def sample(
+    image: Tensor,  # [C, H, W]
+    grid: Tensor,  # [h, w, 2] normalised
+    mode: Literal["nearest", "bilinear", "bicubic"] = "bilinear",
+) -> Tensor:  # [C, h, w]
+    edge = 1 - 1 / grid.new_tensor([image.shape[2], image.shape[1]])
+    grid = grid.clamp(-edge, edge)
+    return F.grid_sample(image[None], grid[None], mode, "reflection", align_corners=False)[0]
+
+
+def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C, height, width]
+    return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+
+
+def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
+    side = 2 * radius + 1
+    rows = F.avg_pool2d(image, (1, side), 1, (0, radius), count_include_pad=False)
+    return F.avg_pool2d(rows, (side, 1), 1, (radius, 0), count_include_pad=False)
+
+
+def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:  # [C, H, W]
+    """Repeat the right and bottom edges, so that no pixel moves."""
+    height, width = image.shape[1:]
+    return F.pad(image, (0, -width % multiple, 0, -height % multiple), mode="replicate")
+
+
+def psnr(squared_error: Tensor) -> float:  # [...]
+    return float(-10 * squared_error.mean().clamp(min=1e-10).log10())

@@ -1,0 +1,1 @@
+"""The rasteriser that needs no compiler: Numba kernels with hand-derived gradients."""

@@ -1,0 +1,100 @@
+"""View-dependent colour from real spherical harmonics, up to degree 3."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from ..gaussians import SH_C0
+from .jit import inline, kernel
+from .vectors import Vector, dot, mix, put, row
+
+# The constant factor of each basis function after the first, with 3DGS's signs.
+_FACTORS = (
+    *(sign * math.sqrt(3 / (4 * math.pi)) for sign in (-1, 1, -1)),
+    *(math.copysign(math.sqrt(abs(n) / (16 * math.pi)), n) for n in (60, -60, 5, -60, 15)),
+    *(
+        math.copysign(math.sqrt(abs(n) / (32 * math.pi)), n)
+        for n in (-35, 840, -21, 14, -21, 210, -35)
+    ),
+)
+
+
+@inline
+def _polynomials(x: float, y: float, z: float) -> Any:  # 15 floats
+    xx, yy, zz = x * x, y * y, z * z
+    return (
+        y, z, x,
+        x * y, y * z, 3 * zz - 1, x * z, xx - yy,
+        y * (3 * xx - yy), x * y * z, y * (5 * zz - 1), z * (5 * zz - 3),
+        x * (5 * zz - 1), z * (xx - yy), x * (xx - 3 * yy),
+    )  # fmt: skip
+
+
+@inline
+def _slopes(x: float, y: float, z: float) -> Any:  # 15 Vectors: the gradients of the above
+    xx, yy, zz = x * x, y * y, z * z
+    return (
+        (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), (1.0, 0.0, 0.0),
+        (y, x, 0.0), (0.0, z, y), (0.0, 0.0, 6 * z), (z, 0.0, x), (2 * x, -2 * y, 0.0),
+        (6 * x * y, 3 * (xx - yy), 0.0), (y * z, x * z, x * y), (0.0, 5 * zz - 1, 10 * y * z),
+        (0.0, 0.0, 15 * zz - 3), (5 * zz - 1, 0.0, 10 * x * z), (2 * x * z, -2 * y * z, xx - yy),
+        (3 * (xx - yy), -6 * x * y, 0.0),
+    )  # fmt: skip
+
+
+@inline
+def _direction(mean: Vector, eye: Vector) -> tuple[Vector, float]:
+    offset = mix(1.0, mean, -1.0, eye)
+    inverse = 1 / math.sqrt(dot(offset, offset))
+    return mix(inverse, mean, -inverse, eye), inverse
+
+
+@kernel
+def shade(
+    means: np.ndarray,  # [N, 3]
+    sh_dc: np.ndarray,  # [N, 3]
+    sh_rest: np.ndarray,  # [N, K - 1, 3]
+    depths: np.ndarray,  # [N]
+    eye: Vector,
+    colours: np.ndarray,  # [N, 3] out, zeroed
+) -> None:
+    for i in prange(len(means)):
+        if depths[i] == 0:
+            continue
+        x, y, z = _direction(row(means, i), eye)[0]
+        basis = _polynomials(x, y, z)
+        r, g, b = mix(SH_C0, row(sh_dc, i), 0.5, (1.0, 1.0, 1.0))
+        for k in range(sh_rest.shape[1]):
+            weight = _FACTORS[k] * basis[k]
+            r = r + weight * sh_rest[i, k, 0]
+            g = g + weight * sh_rest[i, k, 1]
+            b = b + weight * sh_rest[i, k, 2]
+        put(colours, i, (max(r, 0.0), max(g, 0.0), max(b, 0.0)))
+
+
+@kernel
+def shade_backward(
+    means: np.ndarray,  # [N, 3]
+    sh_rest: np.ndarray,  # [N, K - 1, 3]
+    depths: np.ndarray,  # [N]
+    eye: Vector,
+    v_colours: np.ndarray,  # [N, 3], zero where the colour was clamped
+    v_means: np.ndarray,  # [N, 3] out, zeroed
+    v_sh_rest: np.ndarray,  # [N, K - 1, 3] out, zeroed
+) -> None:
+    for i in prange(len(means)):
+        if depths[i] == 0:
+            continue
+        (x, y, z), inverse = _direction(row(means, i), eye)
+        basis, slopes = _polynomials(x, y, z), _slopes(x, y, z)
+        v_direction = (0.0, 0.0, 0.0)
+        for k in range(sh_rest.shape[1]):
+            v_basis = 0.0
+            for channel in range(3):
+                v_sh_rest[i, k, channel] = _FACTORS[k] * basis[k] * v_colours[i, channel]
+                v_basis = v_basis + sh_rest[i, k, channel] * v_colours[i, channel]
+            v_direction = mix(1.0, v_direction, _FACTORS[k] * v_basis, slopes[k])
+        along = dot(v_direction, (x, y, z))
+        put(v_means, i, mix(inverse, v_direction, -inverse * along, (x, y, z)))

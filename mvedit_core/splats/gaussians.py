@@ -1,0 +1,77 @@
+"""A set of 3D Gaussians, in the parameters that training and PLY files use."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..store import Tensors, digest
+
+SH_C0 = 0.28209479177387814  # colour = 0.5 + SH_C0 * sh_dc
+_MAX_LOGIT = 20.0  # its sigmoid is 1 in float32
+_MIN_LOG_SCALE = -40.0
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    means: Tensor  # [N, 3]
+    log_scales: Tensor  # [N, 3]
+    quats: Tensor  # [N, 4] wxyz, of any length
+    opacity_logits: Tensor  # [N]
+    sh_dc: Tensor  # [N, 3]
+    sh_rest: Tensor  # [N, (degree + 1)^2 - 1, 3]
+
+    @classmethod
+    def from_activated(
+        cls,
+        means: Tensor,  # [N, 3]
+        scales: Tensor,  # [N, 3]
+        quats: Tensor,  # [N, 4]
+        opacities: Tensor,  # [N] in [0, 1]
+        sh: Tensor,  # [N, K, 3]
+    ) -> "Gaussians":
+        """Keeps every Gaussian: opacities of 0 and 1 and scales of 0 get finite parameters."""
+        logits = opacities.float().clamp(0, 1).logit()
+        gaussians = cls(means, scales.float().abs().log(), quats, logits, sh[:, 0], sh[:, 1:])
+        return gaussians.map(Tensor.float).bounded()
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt(self.sh_rest.shape[1] + 1) - 1
+
+    @property
+    def sh(self) -> Tensor:  # [N, K, 3]
+        return torch.cat([self.sh_dc[:, None], self.sh_rest], dim=1)
+
+    @property
+    def unit_quats(self) -> Tensor:  # [N, 4]
+        return F.normalize(self.quats, dim=1)
+
+    @property
+    def key(self) -> str:
+        return digest(*self.tensors().values())
+
+    def tensors(self) -> Tensors:
+        return dict(vars(self))
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
+        return Gaussians(**{name: function(value) for name, value in self.tensors().items()})
+
+    def to(self, device: torch.device | str) -> "Gaussians":
+        return self.map(lambda value: value.to(device))
+
+    def bounded(self) -> "Gaussians":
+        """The same picture, with finite numbers for "opaque", "invisible" and "flat"."""
+        logits = self.opacity_logits.nan_to_num(math.nan, _MAX_LOGIT, -_MAX_LOGIT)
+        log_scales = self.log_scales.nan_to_num(math.nan, math.inf, _MIN_LOG_SCALE)
+        return Gaussians(self.means, log_scales, self.quats, logits, self.sh_dc, self.sh_rest)
+
+    def renderable(self) -> Tensor:  # [N] bool
+        finite = [value[..., None].flatten(1).isfinite().all(1) for value in self.tensors().values()]
+        return torch.stack(finite).all(0) & self.quats.any(1)

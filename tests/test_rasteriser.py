@@ -1,0 +1,94 @@
+import pytest
+import torch
+import twin
+
+from mvedit_core.images import psnr
+from mvedit_core.splats.cpu.autograd import CpuRasteriser, Project
+from mvedit_core.splats.rasterisers import GsplatRasteriser, choose_rasteriser, why_not
+
+
+def values_and_gradients(draw, gaussians):
+    gaussians = gaussians.map(lambda value: value.clone().requires_grad_())
+    canvas = draw(gaussians)
+    weights = torch.randn(canvas.shape, generator=torch.Generator().manual_seed(1))
+    (canvas * weights.to(canvas)).sum().backward()
+    return canvas.detach(), {name: value.grad for name, value in gaussians.tensors().items()}
+
+
+def canvas_of(rasteriser, camera):
+    def draw(gaussians):
+        rendering = rasteriser(gaussians.to(rasteriser.device), camera)
+        return torch.cat([rendering.image, rendering.alpha]).cpu()
+
+    return draw
+
+
+@pytest.mark.parametrize(
+    ("count", "degree", "log_scale", "size"),
+    [
+        (300, 0, -2.2, (70, 45)),
+        (300, 1, -3.5, (33, 64)),  # smaller than a pixel
+        (300, 2, -2.2, (7, 5)),
+        (900, 3, -1.0, (70, 45)),  # thick enough for pixels and whole tiles to stop early
+    ],
+)
+def test_values_and_gradients_equal_the_twins(count, degree, log_scale, size):
+    gaussians = twin.random_gaussians(count, degree, degree, log_scale)
+    gaussians.opacity_logits[::7] = 12  # reaches the cap on alpha
+    camera = twin.tilted_camera(*size)
+    ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)
+    true, true_gradients = values_and_gradients(
+        lambda g: twin.render(g, camera), gaussians.map(torch.Tensor.double)
+    )
+    assert true[3].max() > 0.5
+    torch.testing.assert_close(ours.double(), true, atol=2e-4, rtol=0)
+    for name, expected in true_gradients.items():
+        if expected.numel():
+            assert (our_gradients[name] - expected).norm() < 1e-3 * expected.norm(), name
+
+
+def test_projection_equals_gsplats():
+    g, camera = twin.random_gaussians(2000), twin.tilted_camera()
+    means2d, conics, depths, _ = Project.apply(
+        g.means, g.quats, g.log_scales.exp(), torch.ones(len(g)), camera
+    )
+    visible, *expected = twin.project(g.map(torch.Tensor.double), camera)
+    ours = depths > 0
+    # gsplat rounds its boxes outward, so it keeps a few more at the picture's edge.
+    assert not (ours & ~visible).any()
+    assert ours.sum() > 0.95 * visible.sum() > 500
+    for value, true in zip((means2d, depths, conics), expected, strict=True):
+        torch.testing.assert_close(value[ours], true[ours].float(), atol=1e-5, rtol=1e-5)
+
+
+def test_broken_gaussians_are_not_drawn():
+    gaussians, camera = twin.random_gaussians(100, degree=1), twin.tilted_camera()
+    expected = CpuRasteriser()(gaussians.map(lambda value: value[5:]), camera).image
+    gaussians.means[0], gaussians.means[1] = torch.nan, torch.inf
+    gaussians.log_scales[2], gaussians.quats[3] = 200, torch.nan
+    gaussians.opacity_logits[4] = torch.nan
+    assert torch.equal(CpuRasteriser()(gaussians, camera).image, expected)
+
+
+def test_nothing_in_view_is_transparent():
+    rendering = CpuRasteriser()(twin.random_gaussians(0), twin.tilted_camera())
+    assert rendering.alpha.shape == (1, 45, 70)
+    assert not rendering.alpha.any()
+
+
+def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not():
+    assert why_not(CpuRasteriser()) is None
+    assert why_not(GsplatRasteriser(torch.device("cuda", 99)))
+    assert choose_rasteriser(torch.device("cpu")).name == "Numba"
+
+
+@pytest.mark.gpu
+def test_gsplat_agrees_with_our_kernels():
+    rasteriser = choose_rasteriser(torch.device("cuda"))
+    assert rasteriser.name == "gsplat", why_not(GsplatRasteriser(torch.device("cuda")))
+    gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)
+    ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)
+    theirs, their_gradients = values_and_gradients(canvas_of(rasteriser, camera), gaussians)
+    assert psnr((ours - theirs) ** 2) > 45
+    for name, expected in their_gradients.items():
+        assert (our_gradients[name] - expected).norm() < 0.02 * expected.norm(), name
