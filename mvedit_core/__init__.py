@@ -1,0 +1,1 @@
+"""3D-consistent editing of multi-view captures and their Gaussian splats."""

@@ -1,4 +1,4 @@
-"""Writes that leave a whole result or nothing."""
+"""Paths as users give them, and writes that leave a whole result or nothing."""
 
 import shutil
 import uuid
@@ -26,3 +26,9 @@ def require_unused(path: Path) -> None:
     """Refuse to overwrite an input or an earlier result. An empty folder counts as unused."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise MVEditError(f"{path} already exists. Choose a new name, or move it away first.")
+
+
+def unquoted(text: str) -> str:
+    """A path without the quotes that "Copy as path" puts around it."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text

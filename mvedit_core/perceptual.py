@@ -2,6 +2,7 @@
 
 import warnings
 from importlib.resources import files
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -22,7 +23,7 @@ class Perceptual:
         with gradients(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # lpips calls torchvision with a deprecated argument
             with torch.device("meta"):
-                model = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+                model: Any = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
             with (files("lpips") / "weights/v0.1/vgg.pth").open("rb") as file:
                 heads = torch.load(file, map_location="cpu", weights_only=True)
             heads = {key.removeprefix("lin"): value for key, value in heads.items()}
@@ -34,7 +35,7 @@ class Perceptual:
                 }
             model.net.load_state_dict(trunk, assign=True)
             self.model = model.requires_grad_(False).to(host.device)
-            self.model.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+            self.model.to(memory_format=torch.channels_last)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:  # [B, 3, H, W] in [0, 1] twice -> [B]
         a, b = (x.contiguous(memory_format=torch.channels_last) for x in (a, b))

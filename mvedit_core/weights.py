@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .errors import MVEditError
 from .host import Host
@@ -22,8 +23,8 @@ class Weights:
         import pooch
 
         folder = host.weight_folders[0]
-        bar = _DownloadBar(f"Downloading {self.filename}", host.progress)
-        downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=120)  # pyright: ignore[reportArgumentType]
+        bar: Any = _DownloadBar(f"Downloading {self.filename}", host.progress)
+        downloader: Any = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=120)
         try:
             pooch.retrieve(self.url, self.sha256, self.filename, folder, downloader=downloader)
         except (OSError, ValueError) as error:

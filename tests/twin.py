@@ -16,7 +16,9 @@ def random_gaussians(count, degree=0, seed=0, log_scale=-2.2):
         return torch.randn(count, *shape, generator=generator)
 
     rest = 0.3 * normal((degree + 1) ** 2 - 1, 3)
-    return Gaussians(normal(3), log_scale + 0.7 * normal(3), normal(4), 3 * normal(), normal(3), rest)
+    return Gaussians(
+        normal(3), log_scale + 0.7 * normal(3), normal(4), 3 * normal(), normal(3), rest
+    )
 
 
 def tilted_camera(width=70, height=45):

@@ -58,7 +58,9 @@ class Camera:
         if quarters % 4 == 0:
             return self
         pose = self.world_to_camera[[1, 0, 2, 3]] * np.array([[1], [-1], [1], [1]])
-        once = Camera(self.height, self.width, self.fy, self.fx, self.cy, self.width - self.cx, pose)
+        once = Camera(
+            self.height, self.width, self.fy, self.fx, self.cy, self.width - self.cx, pose
+        )
         return once.turned(quarters - 1)
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]

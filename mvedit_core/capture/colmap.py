@@ -37,7 +37,9 @@ def read_colmap(folder: Folder) -> Capture:
             pose = np.vstack([image.cam_from_world().matrix(), [0, 0, 0, 1]])
             fx, fy = stored.focal_length_x, stored.focal_length_y
             cx, cy = stored.principal_point_x, stored.principal_point_y
-            lens = Lens(stored.model.name, tuple(stored.params[stored.extra_params_idxs()].tolist()))
+            lens = Lens(
+                stored.model.name, tuple(stored.params[stored.extra_params_idxs()].tolist())
+            )
             capture.add(file, Camera(stored.width, stored.height, fx, fy, cx, cy, pose), lens)
     points = [point for _, point in sorted(model.points3D.items())]
     capture.points = Points(

@@ -43,7 +43,9 @@ class Folder:
             self._loosely[_folded(stem_of(name))].append(name)
         tops = {name.split("/")[0] for name in self.photos}
         # Full size first, then images_2, images_4 and so on.
-        self._image_folders = sorted(filter(_IMAGE_FOLDER.fullmatch, tops), key=lambda n: (len(n), n))
+        self._image_folders = sorted(
+            filter(_IMAGE_FOLDER.fullmatch, tops), key=lambda n: (len(n), n)
+        )
 
     def find(self, written: str, folders: tuple[str, ...] = ("",)) -> str | None:
         """The file that a camera file means: the exact name, else one that differs only in case."""

@@ -21,7 +21,7 @@ class Lens:
         return "FISHEYE" not in self.model and not any(self.coefficients)
 
     def undistort(self, camera: Camera) -> tuple[float, Tensor]:  # [H, W, 2] normalised
-        """The least zoom that leaves no border blank, and where that pinhole's pixels are stored."""
+        """The least zoom that leaves no border blank, and where each pixel then lies."""
         zoom = 1.0
         while zoom < 4:
             rays = camera.zoomed(zoom).rays()
@@ -35,7 +35,7 @@ class Lens:
         import pycolmap
 
         unit = pycolmap.Camera.create_from_model_name(0, self.model, 1.0, 1, 1)
-        unit.params = np.array([*[1.0] * len(unit.focal_length_idxs()), 0, 0, *self.coefficients])
-        plane = unit.img_from_cam(rays.reshape(-1, 3).double().numpy())
+        unit.params = [*[1.0] * len(unit.focal_length_idxs()), 0, 0, *self.coefficients]
+        plane = np.asarray(unit.img_from_cam(rays.reshape(-1, 3).double().numpy()))
         pixels = torch.from_numpy(plane * [camera.fx, camera.fy] + [camera.cx, camera.cy])
         return normalised(pixels, camera.width, camera.height).float().view(*rays.shape[:-1], 2)

@@ -63,8 +63,13 @@ class Capture:
     def add(self, file: str, camera: Camera, lens: Lens, mask: str | None = None) -> None:
         name, path = short_name(file), self.folder.files[file]
         numbers = [*camera.intrinsics.flat, *camera.world_to_camera.flat, *lens.coefficients]
-        if not np.isfinite(numbers).all() or min(camera.fx, camera.fy, camera.width, camera.height) <= 0:
-            raise MVEditError(f"The camera of {name} has a size, focal length or pose that is invalid.")
+        if (
+            not np.isfinite(numbers).all()
+            or min(camera.fx, camera.fy, camera.width, camera.height) <= 0
+        ):
+            raise MVEditError(
+                f"The camera of {name} has a size, focal length or pose that is invalid."
+            )
         with opened(path) as image:
             size = image.size
             # Image.getexif, unlike the PNG reader's own, does not decode the pixels.
@@ -105,3 +110,7 @@ class Capture:
             if (path := self.folder.files[file]).parent in homes and path not in used:
                 self.skipped[short_name(file)] = "it has no camera"
         return self
+
+    def remarks(self) -> list[str]:
+        """What a user should be told, a line each."""
+        return self.notes + [f"Skipped {name}: {why}." for name, why in self.skipped.items()]

@@ -21,6 +21,8 @@ from .views import Points, Views
 
 FILENAME = "transforms.json"
 _FLIP = np.diag([1.0, -1, -1, 1])  # between OpenGL's and OpenCV's camera axes
+_RGB = ("red", "green", "blue")
+_POINT = np.dtype([(axis, "<f4") for axis in "xyz"] + [(name, "u1") for name in _RGB])
 _PERSPECTIVE = {"SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV"}
 
 
@@ -71,7 +73,9 @@ def _camera(values: Mapping[str, Any], photo: Path) -> Camera:
         raise ValueError("its transform_matrix is not 4x4")
     pose = np.vstack([matrix[:3], [0, 0, 0, 1]]) @ _FLIP
     pose[:3, :3] /= np.linalg.norm(pose[:3, :3], axis=0)  # Blender keeps a camera's scale here
-    if not abs(np.linalg.det(pose) - 1) < 0.01 or not np.allclose(matrix[3:], [0, 0, 0, 1], atol=1e-4):
+    if not abs(np.linalg.det(pose) - 1) < 0.01 or not np.allclose(
+        matrix[3:], [0, 0, 0, 1], atol=1e-4
+    ):
         raise ValueError("its transform_matrix is not a rotation and a position")
     cx, cy = float(values.get("cx", width / 2)), float(values.get("cy", height / 2))
     return Camera(width, height, fx, fy, cx, cy, np.linalg.inv(pose))
@@ -95,7 +99,7 @@ def _read_points(path: Path) -> Points:
     columns = read_vertices(path)
     positions = np.stack([columns[axis] for axis in "xyz"], 1).astype(np.float32)
     grey = np.full(len(positions), 128)
-    colours = np.stack([columns.get(name, grey) for name in ("red", "green", "blue")], 1)
+    colours = np.stack([columns.get(name, grey) for name in _RGB], 1)
     if colours.dtype.kind == "f" and colours.max() <= 1:
         colours = colours * 255
     finite = np.isfinite(positions).all(1)
@@ -134,6 +138,6 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
     if len(views.points):
         document["ply_file_path"] = "sparse_pc.ply"
         columns = [*views.points.positions.T, *views.points.colours.T]
-        table = np.rec.fromarrays(columns, names="x,y,z,red,green,blue")
+        table = np.rec.fromarrays(columns, dtype=_POINT)
         write_vertices(folder / document["ply_file_path"], table)
     (folder / FILENAME).write_text(json.dumps(document, indent=1))

@@ -1,7 +1,7 @@
 """Views: undistorted pinhole pictures that stay on disk until they are asked for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -59,6 +59,7 @@ class View:
 class Views:
     items: tuple[View, ...]
     points: Points = field(default_factory=Points)
+    unedited: "Views | None" = None  # what these are edits of
 
     def __len__(self) -> int:
         return len(self.items)
@@ -77,8 +78,14 @@ class Views:
     def key(self) -> str:
         return digest(*(view.key for view in self), self.points.positions, self.points.colours)
 
+    @property
+    def cameras_key(self) -> str:
+        """The same for a set of views and for its edits."""
+        return digest(*(camera.key for camera in self.cameras))
+
     def subset(self, indices: list[int]) -> "Views":
-        return replace(self, items=tuple(self[index] for index in indices))
+        unedited = self.unedited and self.unedited.subset(indices)
+        return Views(tuple(self[index] for index in indices), self.points, unedited)
 
 
 def evenly(total: int, count: int) -> list[int]:

@@ -1,0 +1,1 @@
+"""Edit models, run by diffusers."""

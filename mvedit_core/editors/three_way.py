@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from ..errors import MVEditError
+
 
 @dataclass(frozen=True)
 class SamplerSettings:
@@ -17,3 +19,8 @@ class SamplerSettings:
         """Mix the predictions made with text and image, with the image alone, and with neither."""
         both, image, neither = predictions.chunk(3)
         return neither + self.image_scale * (image - neither) + self.text_scale * (both - image)
+
+
+def require_instruction(prompt: str) -> None:
+    if not prompt.strip():
+        raise MVEditError('The prompt is empty. Give an instruction, such as "make it snowy".')

@@ -1,0 +1,1 @@
+"""Steering a denoiser toward the edits of neighbouring views."""

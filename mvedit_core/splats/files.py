@@ -20,7 +20,9 @@ def _numbered(prefix: str, count: int) -> list[str]:
 
 def require_ply(path: Path) -> None:
     if path.suffix.lower() != ".ply":
-        raise MVEditError(f"{path.name} is not a .ply file, the one splat format that is supported.")
+        raise MVEditError(
+            f"{path.name} is not a .ply file, the one splat format that is supported."
+        )
 
 
 def read_splat(path: Path) -> Gaussians:

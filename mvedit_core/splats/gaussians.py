@@ -73,5 +73,7 @@ class Gaussians:
         return Gaussians(self.means, log_scales, self.quats, logits, self.sh_dc, self.sh_rest)
 
     def renderable(self) -> Tensor:  # [N] bool
-        finite = [value[..., None].flatten(1).isfinite().all(1) for value in self.tensors().values()]
+        finite = [
+            value[..., None].flatten(1).isfinite().all(1) for value in self.tensors().values()
+        ]
         return torch.stack(finite).all(0) & self.quats.any(1)

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -70,3 +71,12 @@ def choose_rasteriser(device: torch.device) -> Rasteriser:
 
     _logger.info("Splats are rendered on the CPU, as gsplat cannot run: %s.", reason)
     return CpuRasteriser()
+
+
+def render(splat: Gaussians, cameras: Iterable[Camera], device: torch.device) -> Iterator[Tensor]:
+    """Colour on black and alpha, [4, H, W] on the CPU, for each camera."""
+    rasteriser = choose_rasteriser(device)
+    splat = splat.map(Tensor.detach).to(rasteriser.device)
+    for camera in cameras:
+        rendering = rasteriser(splat, camera)
+        yield torch.cat([rendering.image, rendering.alpha]).clamp(0, 1).cpu()

@@ -34,7 +34,9 @@ class Examples:
 
     def edit(self, pictures: Tensor, instruction: int) -> Tensor:  # [B, 3, SIDE, SIDE]
         """One random rendition of `INSTRUCTIONS[instruction]` for each picture."""
-        edits = dict(zip(INSTRUCTIONS, (self._snow, self._moss, self._autumn, self._paint), strict=True))
+        edits = dict(
+            zip(INSTRUCTIONS, (self._snow, self._moss, self._autumn, self._paint), strict=True)
+        )
         grey = pictures.mean(1, keepdim=True)
         return edits[INSTRUCTIONS[instruction]](pictures, grey).clamp(0, 1)
 
@@ -87,7 +89,9 @@ class Examples:
             crop = crop[torch.randperm(3, generator=self.generator)]
         saturation, brightness, gain = self._uniform(3)
         crop = crop.mean(0).lerp(crop, 0.2 + saturation).clamp(0, 1)
-        gamma = (0.2 * torch.randn(3, 1, 1, generator=self.generator) + 0.2 - 0.7 * brightness).exp()
+        gamma = (
+            0.2 * torch.randn(3, 1, 1, generator=self.generator) + 0.2 - 0.7 * brightness
+        ).exp()
         return (crop**gamma * (0.8 + 0.4 * gain)).clamp(max=1)
 
     def _between(self, count: int, a: tuple[float, ...], b: tuple[float, ...]) -> Tensor:

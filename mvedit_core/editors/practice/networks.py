@@ -92,7 +92,10 @@ class Denoiser(nn.Module):
         self.middle_in, self.middle_out = _Block(middle, context, 1), _Block(middle, context, 1)
         self.coarse = nn.ModuleList(_Block(coarse, context) for _ in range(2))
         self.to_middle, self.to_coarse = _conv(fine, middle, 2), _conv(middle, coarse, 2)
-        self.from_coarse, self.from_middle = nn.Conv2d(coarse, middle, 1), nn.Conv2d(middle, fine, 1)
+        self.from_coarse, self.from_middle = (
+            nn.Conv2d(coarse, middle, 1),
+            nn.Conv2d(middle, fine, 1),
+        )
         self.last = _zeroed(nn.Conv2d(fine, LATENT_CHANNELS, 1))
         self.passthrough = nn.Linear(context, LATENT_CHANNELS)
 

@@ -46,7 +46,9 @@ def fit(module: nn.Module, loss: Callable[[], Tensor], steps: int, rate: float) 
 def train_autoencoder(autoencoder: Autoencoder, examples: Examples, steps: int) -> None:
     """Starts from the principal components of 4x4 cells, which also pin the latents' scale."""
     pictures = examples.pictures(1024)
-    edits = [examples.edit(part, k) for k, part in enumerate(pictures[:512].chunk(len(INSTRUCTIONS)))]
+    edits = [
+        examples.edit(part, k) for k, part in enumerate(pictures[:512].chunk(len(INSTRUCTIONS)))
+    ]
     pool = torch.cat([*edits, pictures[512:]]) * 2 - 1
     cells = F.pixel_unshuffle(pool, FACTOR).movedim(1, -1).flatten(0, 2)
     basis = torch.linalg.eigh(cells.T @ cells).eigenvectors[:, -LATENT_CHANNELS:, None, None]

@@ -132,7 +132,9 @@ def composite(
     for worker in prange(workers):
         for tile in range(np.int64(worker), len(canvas), workers):  # interleaved, to share the load
             x, y = tile % columns * TILE, tile // columns * TILE
-            _paint_tile(ellipses, boxes, members[starts[tile] : starts[tile + 1]], x, y, canvas[tile])
+            _paint_tile(
+                ellipses, boxes, members[starts[tile] : starts[tile + 1]], x, y, canvas[tile]
+            )
 
 
 @inline
@@ -165,8 +167,16 @@ def _tile_backward(
             for line in range(top, bottom):
                 at = line * TILE + column
                 alpha, weight = _blend(exponent, dy, opacity, light, at)
-                r, g, b = load(v_canvas, at), load(v_canvas, at + _AREA), load(v_canvas, at + 2 * _AREA)
-                v_red, v_green, v_blue = v_red + weight * r, v_green + weight * g, v_blue + weight * b
+                r, g, b = (
+                    load(v_canvas, at),
+                    load(v_canvas, at + _AREA),
+                    load(v_canvas, at + 2 * _AREA),
+                )
+                v_red, v_green, v_blue = (
+                    v_red + weight * r,
+                    v_green + weight * g,
+                    v_blue + weight * b,
+                )
                 own = weight * (load(v_canvas, at + 3 * _AREA) + r * red + g * green + b * blue)
                 rest = load(behind, at) - own
                 store(behind, at, rest)

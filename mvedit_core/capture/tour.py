@@ -1,0 +1,40 @@
+"""A smooth camera path that stays close to where the photos were taken."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .camera import Camera, separations
+
+_STOPS = 16
+
+
+def tour(cameras: list[Camera], frames: int) -> list[Camera]:
+    from scipy.interpolate import CubicSpline
+    from scipy.spatial.transform import Rotation, RotationSpline
+
+    distances = separations(cameras)
+    stops = [0]
+    for _ in range(min(_STOPS, len(cameras)) - 1):  # each as far as can be from those before
+        if distances[stops].min(0).max() > 1e-6:
+            stops.append(int(distances[stops].min(0).argmax()))
+    if len(stops) == 1:
+        return [cameras[0]] * frames
+    route = _short_route(stops, distances)
+    times = np.cumsum([0, *distances[route[:-1], route[1:]]])
+    poses = np.array([cameras[stop].camera_to_world for stop in route])
+    moments = np.linspace(0, times[-1], frames)
+    path = np.tile(np.eye(4), (frames, 1, 1))
+    path[:, :3, 3] = CubicSpline(times, poses[:, :3, 3], bc_type="natural")(moments)
+    turns = RotationSpline(times, Rotation.from_matrix(poses[:, :3, :3]))
+    path[:, :3, :3] = turns(moments).as_matrix()  # pyright: ignore[reportAttributeAccessIssue]
+    return [replace(cameras[0], world_to_camera=np.linalg.inv(pose)) for pose in path]
+
+
+def _short_route(stops: list[int], distances: np.ndarray) -> list[int]:  # [N, N]
+    """The shortest of the routes that always go on to the nearest stop."""
+    routes = [[start] for start in stops]
+    for route in routes:
+        while left := [stop for stop in stops if stop not in route]:
+            route.append(left[distances[route[-1], left].argmin()])
+    return min(routes, key=lambda route: distances[route[:-1], route[1:]].sum())

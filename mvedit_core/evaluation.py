@@ -1,0 +1,37 @@
+"""Scores of a set of edited views."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import torch
+
+from .capture.views import Views
+from .images import box_blur, psnr, sample
+from .matching.match import Match
+
+Correspondences = Iterable[tuple[int, int, Match]]  # view a, view b, and the match from a to b
+
+
+def warp_psnr(sets: list[Views], correspondences: Correspondences) -> list[float | None]:
+    """For each set of views: how well matched pixels agree, in dB, averaged over the pairs."""
+    scores: list[list[float]] = [[] for _ in sets]
+    for a, b, match in correspondences:
+        if (sure := match.confidence > 0.5).any():
+            for views, pairs in zip(sets, scores, strict=True):
+                error = views[a].image() - sample(views[b].image(), match.warp_ab)
+                pairs.append(psnr(error[:, sure] ** 2))
+    return [fmean(pairs) if pairs else None for pairs in scores]
+
+
+def guards(photos: Views, edited: Views) -> dict[str, float]:
+    """Doing nothing, a flat tint and blur all look consistent. These three tell them apart."""
+    rows = []
+    for before, after in zip(photos, edited, strict=True):
+        photo, edit = before.image(), after.image()
+        colours = torch.cat([photo, torch.ones_like(photo[:1])]).flatten(1).T.double()
+        wanted = edit.flatten(1).T.double()
+        tint = torch.linalg.pinv(colours.T @ colours) @ (colours.T @ wanted)
+        residuals = (edit - photo, wanted - colours @ tint, edit - box_blur(edit, 1))
+        rows.append([float(residual.abs().mean()) for residual in residuals])
+    means = torch.tensor(rows).mean(0).tolist()
+    return dict(zip(("strength", "structure", "sharpness"), means, strict=True))

@@ -1,0 +1,24 @@
+"""Guidance in closed form."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from .sampling import Denoiser, Guide
+
+
+def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [1, C, h, w], [1, H, W] in [0, 1]
+    """Backward guidance for a loss that is a weighted squared distance to `latent`.
+
+    The correction d that minimises (1 - w) |d|^2 + w |denoised + d - latent|^2 is
+    w (latent - denoised), so it takes no gradient and no decoding.
+    """
+    weight = F.interpolate(trust[None], latent.shape[-2:], mode="area")
+
+    def guide(denoiser: Denoiser) -> Denoiser:
+        def guided(x: Tensor, sigma: float) -> Tensor:
+            denoised = denoiser(x, sigma)
+            return denoised.lerp(latent.to(denoised), weight.to(denoised))
+
+        return guided
+
+    return guide

@@ -1,0 +1,152 @@
+"""The whole job: views in, an output folder with the edited views and splat out."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import Tensor
+
+from .capture.transforms import write_transforms
+from .capture.views import Views, evenly
+from .editing import edit_views
+from .editors.ip2p import DEFAULT_MODEL
+from .editors.loading import load_sampler
+from .editors.three_way import SamplerSettings
+from .evaluation import guards, warp_psnr
+from .files import require_unused, staged
+from .guidance.settings import GuidanceSettings
+from .host import Host
+from .matching.depth import match_by_depth
+from .matching.graph import plan
+from .matching.matches import Matches, match_views
+from .matching.roma import RoMaMatcher, Scene
+from .showcase import write_flythrough, write_sheet
+from .splats.alignment import require_aligned
+from .splats.files import write_splat
+from .splats.gaussians import Gaussians
+from .splats.rasterisers import choose_rasteriser, render
+from .splats.training import EPOCHS, finetune_splat, train_splat
+from .weights import VGG16
+
+MatcherName = Literal["roma", "depth"]
+REPORT_VERSION = 1
+_SHEET_COLUMNS = 6
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    prompt: str
+    model: str = DEFAULT_MODEL
+    matcher: MatcherName = "roma"
+    scene: Scene = "outdoor"  # which RoMa weights
+    seed: int = 0
+    max_views: int | None = None
+    base_steps: int | None = None  # for a splat trained here; None suits the machine
+    epochs: int = EPOCHS  # 0 stops after the images
+    compare: bool = False  # also edit each view alone, for the sheet and the scores
+    sampler: SamplerSettings = field(default_factory=SamplerSettings)
+    guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 2)
+
+
+def run_job(
+    photos: Views,
+    settings: JobSettings,
+    out: Path,
+    host: Host,
+    splat: Gaussians | None = None,
+    timed: Stopwatch | None = None,
+) -> dict[str, Any]:
+    """Write the output folder, and return its report. Without a splat, one is trained if needed."""
+    timed, guided = timed or Stopwatch(), settings.guidance.mode != "off"
+    # Whatever can be refused is refused before the first long stage.
+    require_unused(out)
+    if splat is not None:
+        require_aligned(splat, photos, host)
+    with timed("models"):
+        roma = RoMaMatcher(host, settings.scene) if guided and settings.matcher == "roma" else None
+        sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
+        if settings.epochs or settings.guidance.mode == "paper":
+            VGG16.fetch(host)
+
+    if splat is None and (settings.epochs or (guided and roma is None)):
+        with timed("base splat"):
+            splat = train_splat(photos, host, settings.base_steps)
+    views = photos.subset(evenly(len(photos), settings.max_views or len(photos)))
+    matches = None
+    with timed("matching"):
+        if roma is not None:
+            matches = match_views(views, roma, host)
+        elif guided and splat is not None:
+            matches = match_by_depth(views, splat, host)
+
+    sets = {"unedited": views}
+    if settings.compare and guided:
+        with timed("editing alone"):
+            off = GuidanceSettings("off")
+            sets["edited alone"] = edit_views(views, None, sampler, host, off, settings.seed)
+    with timed("editing"):
+        edited = edit_views(views, matches, sampler, host, settings.guidance, settings.seed)
+        sets["edited consistently" if guided else "edited alone"] = edited
+    del sampler  # its memory goes to the splat
+    with timed("output"), staged(out) as draft:
+        write_transforms(edited, draft, host.progress)
+
+    shown = evenly(len(views), _SHEET_COLUMNS)
+    rows: dict[str, Iterable[Tensor]] = {
+        name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
+    }
+    if settings.epochs and splat is not None:
+        with timed("fine-tuning"):
+            splat = finetune_splat(splat, edited, host, settings.epochs, settings.seed)
+        with timed("output"):
+            write_splat(splat, out / "splat.ply")
+            write_flythrough(splat, views.cameras, out / "flythrough.mp4", host)
+            canvases = render(splat, views.subset(shown).cameras, host.device)
+            rows["Edited splat"] = [canvas[:3] for canvas in canvases]
+    with timed("output"):
+        write_sheet(rows, out / "sheet.jpg")
+        findings = _findings(sets, matches, settings.guidance.neighbours)
+    report = {
+        "version": REPORT_VERSION,
+        "settings": asdict(settings) | {"size": max(max(c.width, c.height) for c in views.cameras)},
+        "device": str(host.device),
+        "rasteriser": None if splat is None else choose_rasteriser(host.device).name,
+        "views": len(views),
+        "seconds": timed.seconds,
+        **findings,
+    }
+    with staged(out / "report.json") as draft:
+        draft.write_text(json.dumps(report, indent=2))
+    return report
+
+
+def _findings(sets: dict[str, Views], matches: Matches | None, neighbours: int) -> dict[str, Any]:
+    photos = sets["unedited"]
+    scores: dict[str, dict[str, Any]] = {
+        name: guards(photos, views) for name, views in sets.items()
+    }
+    if matches is None:
+        return {"scores": scores}
+    steps = plan(matches.overlap, neighbours)
+    pairs = [(step.view, other) for step in steps for other in step.neighbours]
+    values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
+    for name, value in zip(sets, values, strict=True):
+        scores[name]["warp_psnr_on_guiding_matches"] = value
+    linked = {view for pair in pairs for view in pair}
+    alone = [view.name for index, view in enumerate(photos) if index not in linked]
+    return {"scores": scores, "views_without_overlap": alone}

@@ -1,0 +1,131 @@
+"""Matching with RoMa (Edstedt et al. 2024), through romatch's encoder and decoder."""
+
+import copy
+import pickle
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ..capture.views import View
+from ..errors import MVEditError
+from ..host import Host
+from ..images import from_pil, resize, to_pil
+from ..store import Tensors, digest
+from ..weights import DINOV2, ROMA, Weights
+from .match import MIN_CONFIDENCE, Match, thresholded
+
+Scene = Literal["outdoor", "indoor"]
+_TRAINED_SIZE = 560
+_WORKING_BYTES = 6 * 2**30
+
+
+class RoMaMatcher:
+    """DINOv2 sees each view once, and the model loads only if the cache lacks something."""
+
+    def __init__(
+        self,
+        host: Host,
+        scene: Scene = "outdoor",
+        threshold: float = MIN_CONFIDENCE,
+        sizes: tuple[int, int] = (_TRAINED_SIZE, 864),  # coarse, a multiple of 14; then fine
+    ) -> None:
+        self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, sizes
+        self._files = {weights: weights.fetch(host) for weights in (ROMA[scene], DINOV2)}
+        stamps = [
+            (path.name, path.stat().st_size, path.stat().st_mtime_ns)
+            for path in self._files.values()
+        ]
+        self._encoder_key = digest("dinov2", stamps[1], sizes[0])
+        self.key = digest("roma", stamps, threshold, sizes)
+
+    @torch.inference_mode()
+    def overlap(self, a: View, b: View) -> float:
+        """From the decoder's coarsest stage alone, which needs no VGG features."""
+        decoder = copy.copy(self.model.decoder)
+        decoder.scales = ["16"]
+        size = self.sizes[0]
+        shapes = {
+            s: torch.empty(1, 0, size // s, size // s, device=self.host.device) for s in (1, 8)
+        }
+        pyramids = [shapes | {16: self._dinov2(view)} for view in (a, b)]
+        coarse = decoder(*pyramids, scale_factor=size / _TRAINED_SIZE)[16]
+        return self._finish(coarse, coarse, coarse["flow"].shape[2:]).overlap
+
+    @torch.inference_mode()
+    def match(self, a: View, b: View) -> Match:
+        (small, large), model = self.sizes, self.model
+        pyramids = [
+            model.encoder.cnn(self._input(v, small)) | {16: self._dinov2(v)} for v in (a, b)
+        ]
+        first = model.decoder(*pyramids, scale_factor=small / _TRAINED_SIZE)
+        self.host.progress.poll()
+        pyramids = [model.encoder.cnn(self._input(view, large)) for view in (a, b)]
+        second = model.decoder(
+            *pyramids, upsample=True, scale_factor=large / _TRAINED_SIZE, **first[1]
+        )
+        return self._finish(first[16], second[1], (a.camera.height, a.camera.width))
+
+    def release(self) -> None:
+        if vars(self).pop("model", None) is not None and self.host.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    @cached_property
+    def model(self) -> Any:
+        try:
+            import romatch
+        except ImportError as error:
+            raise MVEditError(
+                f"RoMa cannot start: {error}. Install the pack's requirements. If libGL or another "
+                "system library is named, run: pip install --force-reinstall --no-deps "
+                "opencv-python-headless"
+            ) from error
+        self.host.reserve(_WORKING_BYTES)
+        with torch.random.fork_rng(devices=[]):
+            model = getattr(romatch, f"roma_{self.scene}")(
+                self.host.device,
+                weights=self._load(ROMA[self.scene]),
+                dinov2_weights=self._load(DINOV2),
+                coarse_res=self.sizes[0],
+                upsample_res=self.sizes[1],
+                amp_dtype=torch.float16 if self.host.device.type == "cuda" else torch.float32,
+                symmetric=False,
+                use_custom_corr=False,  # a compiled extra
+            )
+        model.eval()
+        model.encoder.dinov2_vitl14[0].to(self.host.device)  # it sits in a plain list
+        return model
+
+    def _load(self, weights: Weights) -> Tensors:
+        path = self._files[weights]
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise MVEditError(f"{path} is damaged. Get it again from {weights.url}.") from error
+
+    def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
+        image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))
+        mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[
+            ..., None, None
+        ]
+        return ((image - mean) / deviation)[None].to(self.host.device)
+
+    def _dinov2(self, view: View) -> Tensor:  # [1, 1024, size / 14, size / 14]
+        def build() -> Tensors:
+            encoder, side = self.model.encoder, self.sizes[0] // 14
+            image = self._input(view, self.sizes[0]).to(encoder.amp_dtype)
+            tokens = encoder.dinov2_vitl14[0].forward_features(image)["x_norm_patchtokens"]
+            return {"features": tokens.mT.unflatten(2, (side, side)).contiguous()}
+
+        entry = self.host.store.get(digest(self._encoder_key, view.key), build)
+        return entry["features"].to(self.host.device)
+
+    def _finish(self, coarse: Tensors, fine: Tensors, shape: tuple[int, int]) -> Match:
+        """As romatch does, lower the certainty where the coarsest stage had its doubts."""
+        doubt = F.interpolate(coarse["certainty"].float(), fine["flow"].shape[2:], mode="bilinear")
+        certainty = (fine["certainty"] - 0.5 * doubt.clamp(max=0)).sigmoid()
+        both = resize(torch.cat([fine["flow"][0], certainty[0]]).float().cpu(), shape[1], shape[0])
+        return thresholded(both[:2].permute(1, 2, 0), both[2], self.threshold)

@@ -1,0 +1,51 @@
+"""The pictures that show a result: a contact sheet and a fly-through."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from torch import Tensor
+
+from .capture.camera import Camera
+from .capture.tour import tour
+from .files import staged
+from .host import Host
+from .images import to_pil
+from .splats.gaussians import Gaussians
+from .splats.rasterisers import render
+
+_CELL, _GAP, _LABEL = 256, 4, 28
+_FRAMES, _FRAME_RATE = 144, 24
+
+
+def write_sheet(rows: dict[str, Iterable[Tensor]], path: Path) -> None:  # pictures [3, H, W]
+    """One labelled row of pictures for each entry."""
+    cells = [
+        [ImageOps.contain(to_pil(image), (_CELL, _CELL)) for image in row] for row in rows.values()
+    ]
+    width = max(cell.width for cell in cells[0]) + _GAP
+    height = max(cell.height for cell in cells[0]) + _GAP + _LABEL
+    sheet = Image.new("RGB", (width * len(cells[0]) + _GAP, height * len(rows)), "#1c1c1e")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(17)
+    for line, (label, row) in enumerate(zip(rows, cells, strict=True)):
+        draw.text((2 * _GAP, line * height + _GAP), label, "white", font)
+        for column, cell in enumerate(row):
+            sheet.paste(cell, (_GAP + column * width, line * height + _LABEL))
+    with staged(path) as draft:
+        sheet.save(draft, "JPEG", quality=92)
+
+
+def write_flythrough(splat: Gaussians, cameras: list[Camera], path: Path, host: Host) -> None:
+    import av
+
+    route = tour(cameras, _FRAMES)
+    with staged(path) as draft, av.open(draft, "w", format="mp4") as video:
+        stream = video.add_stream("h264", _FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
+        # H.264 in the form that every player takes needs even sides.
+        stream.width, stream.height = (
+            side + side % 2 for side in (route[0].width, route[0].height)
+        )
+        stream.pix_fmt = "yuv420p"
+        for canvas in render(splat, host.progress.track("Fly-through", route), host.device):
+            video.mux(stream.encode(av.VideoFrame.from_image(to_pil(canvas[:3]))))
+        video.mux(stream.encode())

@@ -1,0 +1,88 @@
+"""The one optimisation loop, for training from scratch and for fine-tuning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..capture.camera import spread
+from ..capture.views import View, Views
+from ..errors import MVEditError
+from ..host import Host
+from .densify import Densifier
+from .gaussians import Gaussians
+from .losses import Loss
+from .optimiser import SplatOptimiser
+from .rasterisers import choose_rasteriser
+from .rendering import Rendering
+
+# Kerbl et al. 2023. That of the means is multiplied by the scene's extent.
+_RATES = {
+    "means": 1.6e-4,
+    "log_scales": 5e-3,
+    "quats": 1e-3,
+    "opacity_logits": 0.05,
+    "sh_dc": 2.5e-3,
+    "sh_rest": 2.5e-3 / 20,
+}
+_PREVIEW_EVERY = 50
+_BYTES_A_GAUSSIAN = 2000  # parameters, gradients, Adam's moments and the rasteriser's buffers
+
+
+@dataclass(frozen=True)
+class Schedule:
+    stage: str  # as the progress bar names it
+    steps: int
+    loss: Loss
+    rate_factor: Callable[[str, float], float]  # of a parameter's name and the fraction done
+    steps_per_degree: int = 0  # SH bands join one by one; 0 trains them all from the start
+    budget: int = 0  # Gaussians that densification may reach; 0 turns it off
+
+
+def against_target(
+    rendering: Rendering, view: View, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:  # render and target, [3, H, W]
+    """Both on one background, and equal wherever the view's mask is 0."""
+    layers = {kind: layer.to(rendering.image.device) for kind, layer in view.layers().items()}
+    image, target = rendering.image, layers["image"]
+    if "alpha" in layers:  # a background that keeps changing cannot be painted into the splat
+        background = torch.rand(3, 1, 1, generator=generator).to(image.device)
+        image = image + (1 - rendering.alpha) * background
+        target = target + (1 - layers["alpha"]) * (background - 1)
+    return (target.lerp(image, layers["mask"]) if "mask" in layers else image), target
+
+
+def fit(
+    start: Gaussians, views: Views, schedule: Schedule, host: Host, generator: torch.Generator
+) -> Gaussians:
+    """Call it with gradients on. `start` is left as it was; the result is on the CPU."""
+    rasteriser = choose_rasteriser(host.device)
+    if rasteriser.device.type != "cpu":
+        host.reserve(_BYTES_A_GAUSSIAN * max(len(start), schedule.budget))
+    extent = 1.1 * spread(views.cameras)
+    rates = _RATES | {"means": _RATES["means"] * extent}
+    optimiser = SplatOptimiser(start.to(rasteriser.device), rates)
+    densifier = Densifier(schedule.steps, extent, schedule.budget, generator)
+    waiting: list[int] = []
+    for step in host.progress.track(schedule.stage, range(schedule.steps)):
+        waiting = waiting or torch.randperm(len(views), generator=generator).tolist()
+        view, gaussians = views[waiting.pop()], optimiser.gaussians
+        if schedule.steps_per_degree:
+            bands = (step // schedule.steps_per_degree + 1) ** 2 - 1
+            rest = gaussians.sh_rest if bands else gaussians.sh_rest.detach()
+            gaussians = replace(gaussians, sh_rest=rest[:, :bands])
+        rendering = rasteriser(gaussians, view.camera)
+        rendering.means2d.retain_grad()
+        loss = schedule.loss(*against_target(rendering, view, generator))
+        if not loss.isfinite():
+            raise MVEditError(
+                f"Training broke down at {view.name}. Check its camera and the splat."
+            )
+        loss.backward()
+        optimiser.step({name: schedule.rate_factor(name, step / schedule.steps) for name in rates})
+        if schedule.budget:
+            densifier.after_step(step + 1, optimiser, rendering, view.camera)
+        if step % _PREVIEW_EVERY == 0:
+            host.progress.preview(rendering.image.detach())
+    return optimiser.gaussians.map(lambda value: value.detach().cpu())

@@ -1,0 +1,69 @@
+"""The folders that a workflow may read, and those where weights are kept."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import folder_paths
+
+from ..mvedit_core.capture.folder import walk
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.files import unquoted
+from ..mvedit_core.store import digest
+
+# Keys of extra_model_paths.yaml.
+MODELS, CAPTURES = "mvedit", "mvedit_captures"
+WHERE = f"in ComfyUI's input folder, or in one that extra_model_paths.yaml lists as {CAPTURES}"
+_LISTED_DEPTH = 3
+
+
+def register_folders() -> None:
+    folder_paths.add_model_folder_path(MODELS, os.path.join(folder_paths.models_dir, MODELS))
+
+
+def _roots() -> list[Path]:
+    configured = folder_paths.folder_names_and_paths.get(CAPTURES, ([], set()))[0]
+    return [
+        Path(os.path.abspath(root)) for root in (folder_paths.get_input_directory(), *configured)
+    ]
+
+
+def resolve(name: str) -> Path:
+    """The one path check. Links that the owner put in these folders are followed; `..` is not."""
+    relative = unquoted(name).replace("\\", "/")
+    for root in _roots():
+        path = Path(os.path.abspath(root / relative))
+        if relative and path.is_relative_to(root) and os.path.exists(path):
+            return path
+    raise MVEditError(f'"{name}" was not found. It must be {WHERE}.')
+
+
+def check(name: str | None) -> bool | str:
+    """For `validate_inputs`. A linked value arrives as None, and is checked when the node runs."""
+    try:
+        return name is None or bool(resolve(str(name)))
+    except MVEditError as error:
+        return str(error)
+
+
+def fingerprint(name: str | None) -> str | float:
+    """Changes when a file at or under `name` does."""
+    if name is None:
+        return float("nan")  # linked, so unknown: never equal to the last run's
+    path = resolve(name)
+    path = path.parent if path.suffix == ".json" else path
+    files = [file for file in walk(path) if file.exists()] if path.is_dir() else [path]
+    return digest(*((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
+
+
+def listing(wanted: Callable[[Path], bool]) -> list[str]:
+    """The names for a drop-down. Deeper ones still load through the API."""
+    names = set()
+    for root in _roots():
+        level = [root]
+        for _ in range(_LISTED_DEPTH + 1):
+            found = set(filter(wanted, level))
+            names |= {path.relative_to(root).as_posix() for path in found}
+            folders = [path for path in level if path not in found and os.path.isdir(path)]
+            level = [child for folder in folders for child in folder.glob("[!.]*")]
+    return sorted(names)

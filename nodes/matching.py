@@ -1,0 +1,68 @@
+"""Nodes that find which pixels of different views show the same point."""
+
+from typing import get_args
+
+from comfy_api.latest import Types, io
+
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.matching.depth import match_by_depth
+from ..mvedit_core.matching.match import MIN_CONFIDENCE
+from ..mvedit_core.matching.matches import match_views
+from ..mvedit_core.matching.roma import RoMaMatcher, Scene
+from .host import comfy_host
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat
+
+
+class RoMaMatch(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="RoMaMatch",
+            display_name="Match Views (RoMa)",
+            category=CATEGORY,
+            description="Dense matches from RoMa. Its weights download on first use.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                io.Combo.Input(
+                    "scene", list(get_args(Scene)), tooltip="Which RoMa weights to use."
+                ),
+                io.Float.Input(
+                    "certainty",
+                    default=MIN_CONFIDENCE,
+                    min=0.01,
+                    max=0.99,
+                    step=0.01,
+                    advanced=True,
+                    tooltip="Matches must be more certain than this.",
+                ),
+            ],
+            outputs=[MatchesSocket.Output("matches")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, scene: Scene, certainty: float) -> io.NodeOutput:
+        host = comfy_host()
+        return io.NodeOutput(match_views(views, RoMaMatcher(host, scene, certainty), host))
+
+
+class DepthMatch(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditDepthMatch",
+            display_name="Match Views (Splat Depth)",
+            category=CATEGORY,
+            description="Dense matches through the splat's depth. It needs no weights.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                io.Splat.Input("splat", tooltip="The unedited splat, in the cameras' frame."),
+            ],
+            outputs=[MatchesSocket.Output("matches")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, splat: Types.SPLAT) -> io.NodeOutput:
+        return io.NodeOutput(match_by_depth(views, from_splat(splat), comfy_host()))
+
+
+NODES = [RoMaMatch, DepthMatch]

@@ -1,0 +1,24 @@
+"""The pack's own socket types, and conversion to and from ComfyUI's SPLAT."""
+
+from comfy_api.latest import Types, io
+
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.splats.gaussians import Gaussians
+
+CATEGORY = "3d/MVEdit"
+ViewsSocket = io.Custom("MVEDIT_VIEWS")
+MatchesSocket = io.Custom("MVEDIT_MATCHES")
+
+
+def from_splat(splat: Types.SPLAT) -> Gaussians:
+    if len(splat.positions) != 1:
+        raise MVEditError(f"This SPLAT is a batch of {len(splat.positions)}. Give one splat.")
+    count = None if splat.counts is None else int(splat.counts[0])
+    parts = (splat.positions, splat.scales, splat.rotations, splat.opacities[..., 0], splat.sh)
+    return Gaussians.from_activated(*(part[0, :count].cpu() for part in parts))
+
+
+def to_splat(g: Gaussians) -> Types.SPLAT:
+    parts = (g.means, g.log_scales.exp(), g.unit_quats, g.opacity_logits.sigmoid()[:, None], g.sh)
+    positions, scales, rotations, opacities, sh = (part[None] for part in parts)
+    return Types.SPLAT(positions, scales, rotations, opacities, sh)

@@ -1,0 +1,131 @@
+"""Nodes that load, train and save splats."""
+
+from pathlib import Path
+
+import folder_paths
+from comfy_api.latest import Types, io
+
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.splats.files import read_splat, write_splat
+from ..mvedit_core.splats.training import EPOCHS, finetune_splat, train_splat
+from . import folders
+from .host import comfy_host
+from .sockets import CATEGORY, ViewsSocket, from_splat, to_splat
+
+
+class LoadSplat(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditLoadSplat",
+            display_name="Load Splat (PLY)",
+            category=CATEGORY,
+            description="Loads a 3DGS PLY file, with all of its view-dependent colour.",
+            inputs=[
+                io.Combo.Input(
+                    "file",
+                    folders.listing(lambda path: path.suffix.lower() == ".ply"),
+                    tooltip=f"A file {folders.WHERE}.",
+                )
+            ],
+            outputs=[io.Splat.Output("splat")],
+        )
+
+    @classmethod
+    def validate_inputs(cls, file: str | None) -> bool | str:
+        return folders.check(file)
+
+    @classmethod
+    def fingerprint_inputs(cls, file: str | None) -> str | float:
+        return folders.fingerprint(file)
+
+    @classmethod
+    def execute(cls, file: str) -> io.NodeOutput:
+        return io.NodeOutput(to_splat(read_splat(folders.resolve(file))))
+
+
+class TrainSplat(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditTrainSplat",
+            display_name="Train Splat",
+            category=CATEGORY,
+            description="Trains a splat from photos. The result is cached on disk.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The views to train on."),
+                io.Int.Input(
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=100_000,
+                    tooltip="0 suits the machine: about five minutes on two CPU cores.",
+                ),
+            ],
+            outputs=[io.Splat.Output("splat")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, steps: int) -> io.NodeOutput:
+        return io.NodeOutput(to_splat(train_splat(views, comfy_host(), steps)))
+
+
+class SplatFinetune(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SplatFinetune",
+            display_name="Fine-Tune Splat",
+            category=CATEGORY,
+            description="Fits a splat to the edited views.",
+            inputs=[
+                io.Splat.Input("splat", tooltip="The unedited splat, in the cameras' frame."),
+                ViewsSocket.Input("views", tooltip="The edited views."),
+                io.Int.Input(
+                    "epochs", default=EPOCHS, min=1, max=1000, tooltip="Passes over the views."
+                ),
+            ],
+            outputs=[io.Splat.Output("splat")],
+        )
+
+    @classmethod
+    def execute(cls, splat: Types.SPLAT, views: Views, epochs: int) -> io.NodeOutput:
+        return io.NodeOutput(
+            to_splat(finetune_splat(from_splat(splat), views, comfy_host(), epochs))
+        )
+
+
+class ExportPLY(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ExportPLY",
+            display_name="Export Splat (PLY)",
+            category=CATEGORY,
+            description="Saves a standard 3DGS PLY in the output folder.",
+            is_output_node=True,
+            inputs=[
+                io.Splat.Input("splat", tooltip="The splat to save."),
+                io.String.Input(
+                    "filename_prefix",
+                    default="mvedit/splat",
+                    tooltip="Its place in the output folder. A counter is added.",
+                ),
+            ],
+            outputs=[io.File3DSplatAny.Output("model_3d", tooltip="For ComfyUI's Preview Splat.")],
+        )
+
+    @classmethod
+    def execute(cls, splat: Types.SPLAT, filename_prefix: str) -> io.NodeOutput:
+        output = folder_paths.get_output_directory()
+        folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(
+            filename_prefix, output
+        )
+        path = Path(folder, f"{stem}_{counter:05}_.ply")
+        write_splat(from_splat(splat), path)
+        saved = {"filename": path.name, "subfolder": subfolder, "type": "output"}
+        shown = {"3d": [saved], "text": [Path("output", subfolder, path.name).as_posix()]}
+        return io.NodeOutput(Types.File3D(str(path)), ui=shown)
+
+
+NODES = [LoadSplat, TrainSplat, SplatFinetune, ExportPLY]

@@ -1,0 +1,99 @@
+"""Nodes that the tests add to the real server. They prepare models; they replace nothing."""
+
+import comfy.sd1_clip
+import folder_paths
+import torch
+from comfy.ldm.models.autoencoder import AutoencoderKL
+from comfy.ldm.modules.diffusionmodules.openaimodel import UNetModel
+from comfy_api.latest import ComfyExtension, io
+from safetensors.torch import save_file
+
+UNET = {
+    "image_size": 32,
+    "in_channels": 8,
+    "out_channels": 4,
+    "model_channels": 320,
+    "num_res_blocks": [2, 2, 2, 2],
+    "channel_mult": [1, 2, 4, 4],
+    "transformer_depth": [1, 1, 1, 1, 1, 1, 0, 0],
+    "transformer_depth_middle": 1,
+    "transformer_depth_output": [1] * 9 + [0] * 3,
+    "use_spatial_transformer": True,
+    "context_dim": 768,
+    "num_heads": 8,
+    "legacy": False,
+}
+VAE = {
+    "double_z": True,
+    "z_channels": 4,
+    "resolution": 256,
+    "in_channels": 3,
+    "out_ch": 3,
+    "ch": 128,
+    "ch_mult": [1, 2, 4, 4],
+    "num_res_blocks": 2,
+    "attn_resolutions": [],
+}
+
+
+class WriteRandomCheckpoint(io.ComfyNode):
+    """A full-size InstructPix2Pix checkpoint in the published layout, with random weights."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema(
+            "WriteRandomCheckpoint", inputs=[io.String.Input("name")], is_output_node=True
+        )
+
+    @classmethod
+    def execute(cls, name):
+        with torch.device("meta"):
+            parts = {
+                "model.diffusion_model.": UNetModel(**UNET, device="meta"),
+                "first_stage_model.": AutoencoderKL(ddconfig=VAE, embed_dim=4),
+                "cond_stage_model.transformer.": comfy.sd1_clip.SDClipModel("meta").transformer,
+            }
+        generator, weights = torch.Generator().manual_seed(0), {}
+        for prefix, module in parts.items():
+            for key, empty in module.state_dict().items():
+                values = torch.empty(empty.shape).uniform_(-1, 1, generator=generator)
+                if empty.ndim > 1:
+                    values *= (1.5 / empty[0].numel()) ** 0.5
+                else:
+                    values = 0.05 * values + key.endswith("weight")
+                weights[prefix + key] = values.half()
+        save_file(weights, f"{folder_paths.get_folder_paths('checkpoints')[0]}/{name}")
+        return io.NodeOutput()
+
+
+class MoveWeights(io.ComfyNode):
+    """Moves weights under inference mode, as loading to a GPU does. On a CPU nothing else would."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema(
+            "MoveWeights",
+            inputs=[io.Model.Input("model"), io.Vae.Input("vae")],
+            outputs=[io.Model.Output(), io.Vae.Output()],
+        )
+
+    @classmethod
+    def execute(cls, model, vae):
+        assert torch.is_inference_mode_enabled()
+        for module in (model.model.diffusion_model, vae.first_stage_model):
+            for layer in module.children():
+                weights = list(layer.parameters())
+                if weights:
+                    dtype = weights[0].dtype
+                    layer.to(torch.float64).to(dtype)
+            assert all(weight.is_inference() for weight in module.parameters())
+        return io.NodeOutput(model, vae)
+
+
+class Helpers(ComfyExtension):
+    async def get_node_list(self):
+        return [WriteRandomCheckpoint, MoveWeights]
+
+
+def comfy_entrypoint():
+    return Helpers()

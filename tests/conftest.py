@@ -1,0 +1,87 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from comfy_server import serve
+from hypothesis import settings
+
+from mvedit_core.capture.transforms import write_transforms
+from mvedit_core.garden.scene import garden_views
+from mvedit_core.host import Host
+from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.progress import Progress
+from mvedit_core.splats.files import write_splat
+from mvedit_core.splats.training import train_splat
+from mvedit_core.store import Store
+from mvedit_core.weights import VGG16
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--weights", action="store_true", help="download real weights and test on them"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("weights") and not item.config.getoption("--weights"):
+        pytest.skip("needs real weights; pass --weights to download them")
+
+
+def cpu_host(folder):
+    return Host(torch.device("cpu"), store=Store(folder / "cache"), temporary_folder=folder)
+
+
+@pytest.fixture
+def host(tmp_path_factory):
+    return cpu_host(tmp_path_factory.mktemp("host"))
+
+
+@pytest.fixture(scope="session")
+def shared_host(tmp_path_factory):
+    return cpu_host(tmp_path_factory.mktemp("shared-host"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "MVEDIT_TEST_DATA" not in os.environ:
+        pytest.skip("needs real captures, which cannot be redistributed; set MVEDIT_TEST_DATA")
+    return Path(os.environ["MVEDIT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def garden(shared_host):
+    return garden_views(shared_host, count=16, size=128)
+
+
+@pytest.fixture(scope="session")
+def garden_splat(garden, shared_host):
+    return train_splat(garden, shared_host, steps=700)
+
+
+@pytest.fixture(scope="session")
+def garden_matches(garden, garden_splat, shared_host):
+    return match_by_depth(garden, garden_splat, shared_host)
+
+
+@pytest.fixture(scope="session")
+def captures(garden, garden_splat, tmp_path_factory):
+    """A folder with the capture `garden` and its splat, `garden.ply`."""
+    folder = tmp_path_factory.mktemp("captures")
+    write_transforms(garden, folder / "garden", Progress())
+    write_splat(garden_splat, folder / "garden.ply")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(captures, shared_host, tmp_path_factory):
+    VGG16.fetch(shared_host)  # once for all runs, and not into each server's own folder
+    helpers = [Path(__file__).with_name("comfy_helper_nodes.py")]
+    options = [] if torch.cuda.is_available() else ["--cpu"]
+    with serve(tmp_path_factory.mktemp("comfyui"), captures, helpers, options) as running:
+        yield running

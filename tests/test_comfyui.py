@@ -1,0 +1,267 @@
+"""The nodes, through the API of a real ComfyUI server."""
+
+import asyncio
+import io
+import shutil
+
+import aiohttp
+import pytest
+import torch
+from comfy_server import example, node
+from PIL import Image
+
+from mvedit_core.capture.transforms import write_transforms
+from mvedit_core.editing import view_seed
+from mvedit_core.evaluation import warp_psnr
+from mvedit_core.garden.scene import exact_match
+from mvedit_core.images import from_pil, psnr
+from mvedit_core.progress import Progress
+from mvedit_core.splats.files import read_splat
+from mvedit_core.splats.rasterisers import render
+from mvedit_core.store import Scratch
+
+PRACTICE = node("MVEditPracticeEditor")
+
+
+def pictures(server, result, node_id):
+    files = map(server.download, result["outputs"][node_id]["images"])
+    return torch.stack([from_pil(Image.open(io.BytesIO(file))) for file in files])
+
+
+def exported(server, result, folder):
+    (folder / "got.ply").write_bytes(server.download(result["outputs"]["7"]["3d"][0]))
+    return read_splat(folder / "got.ply")
+
+
+def cached(result):
+    return set(dict(result["status"]["messages"])["execution_cached"]["nodes"])
+
+
+def edit_graph(capture="garden", size=512, loader=PRACTICE, **sampler):
+    """The first-run example on a stored capture and splat, up to the edited pictures."""
+    graph = {
+        key: value for key, value in example("first_run").items() if key not in {"6", "7", "8"}
+    }
+    graph["1"] = node("LoadMultiView", capture=capture, size=size)
+    graph["2"], graph["4"] = node("MVEditLoadSplat", file="garden.ply"), loader
+    graph["5"]["inputs"] |= sampler
+    graph["9"]["inputs"]["max_views"] = 0
+    return graph
+
+
+def view_graph(capture):
+    graph = {key: edit_graph(capture)[key] for key in ("1", "9", "10")}
+    graph["9"]["inputs"]["views"] = ["1", 0]
+    return graph
+
+
+def copy_graph(file, prefix="copy"):
+    export = node("ExportPLY", splat=["2", 0], filename_prefix=prefix)
+    return {"2": node("MVEditLoadSplat", file=file), "7": export}
+
+
+@pytest.fixture(scope="module")
+def pair(garden, captures):
+    write_transforms(garden.subset([0, 1]), captures / "pair", Progress())
+    return garden.subset([0, 1])
+
+
+@pytest.fixture(scope="module")
+def checkpoint(server):
+    server.run({"1": node("WriteRandomCheckpoint", name="random-ip2p.safetensors")})
+    yield node("CheckpointLoaderSimple", ckpt_name="random-ip2p.safetensors")
+    server.post("/free", {"unload_models": True, "free_memory": True})
+    (server.base / "models/checkpoints/random-ip2p.safetensors").unlink()
+
+
+def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
+    graph = example("first_run")
+    graph["1"] = node("LoadMultiView", capture="garden", size=512)
+    graph["2"]["inputs"]["steps"], graph["6"]["inputs"]["epochs"] = 500, 3
+    graph["9"]["inputs"]["max_views"] = 0
+    result = server.run(graph)
+
+    edited = pictures(server, result, "10")
+    splat = exported(server, result, tmp_path)
+    renders = torch.stack([canvas[:3] for canvas in render(splat, garden.cameras, host.device)])
+    photos = torch.stack([view.image() for view in garden])
+    assert psnr((renders - edited) ** 2) > 22
+    assert psnr((renders - photos) ** 2) < 15
+    assert result["outputs"]["7"]["text"] == ["output/mvedit/splat_00001_.ply"]
+    assert result["outputs"]["8"]["result"][0].endswith(".ply")  # it reached ComfyUI's viewer
+
+    graph["5"]["inputs"] |= {"prompt": "make it autumn", "guidance": "fast"}
+    again = server.run({key: graph[key] for key in graph.keys() - {"6", "7", "8"}})
+    assert cached(again) == {"1", "2", "3", "4"}
+
+
+def test_guidance_makes_the_views_agree(server, garden, host):
+    scratch, sets = Scratch(host.temporary_folder), []
+    for guidance in ("off", "fast"):
+        images = pictures(server, server.run(edit_graph(guidance=guidance)), "10")
+        sets.append([v.with_image(image, scratch) for v, image in zip(garden, images, strict=True)])
+    truth = [(a, a + 1, exact_match(*garden.cameras[a : a + 2])) for a in range(len(garden) - 1)]
+    alone, guided = warp_psnr(sets, truth)
+    assert guided > alone + 6
+
+
+def stock_graph(loader, image, seed, steps):
+    """InstructPix2Pix from ComfyUI's own nodes."""
+    return {
+        "loader": loader,
+        "text": node("CLIPTextEncode", clip=["loader", 1], text="make it snowy"),
+        "empty": node("CLIPTextEncode", clip=["loader", 1], text=""),
+        "image": node("LoadImage", image=image),
+        "conds": node(
+            "InstructPixToPixConditioning",
+            positive=["text", 0],
+            negative=["empty", 0],
+            vae=["loader", 2],
+            pixels=["image", 0],
+        ),
+        "guider": node(
+            "DualCFGGuider",
+            model=["loader", 0],
+            cond1=["conds", 0],
+            cond2=["conds", 1],
+            negative=["empty", 0],
+            cfg_conds=7.5,
+            cfg_cond2_negative=1.5,
+            style="regular",
+        ),
+        "noise": node("RandomNoise", noise_seed=seed),
+        "sampler": node("KSamplerSelect", sampler_name="euler_ancestral"),
+        "sigmas": node(
+            "BasicScheduler", model=["loader", 0], scheduler="normal", steps=steps, denoise=1.0
+        ),
+        "latent": node(
+            "SamplerCustomAdvanced",
+            noise=["noise", 0],
+            guider=["guider", 0],
+            sampler=["sampler", 0],
+            sigmas=["sigmas", 0],
+            latent_image=["conds", 2],
+        ),
+        "decoded": node("VAEDecode", samples=["latent", 0], vae=["loader", 2]),
+        "stock": node("PreviewImage", images=["decoded", 0]),
+    }
+
+
+@pytest.mark.parametrize("model", ["practice", pytest.param("full-size", marks=pytest.mark.slow)])
+def test_off_equals_the_stock_graph(server, captures, pair, model, request):
+    loader = PRACTICE if model == "practice" else request.getfixturevalue("checkpoint")
+    shutil.copy(captures / "pair/images" / pair[1].name, server.base / "input")
+    graph = edit_graph("pair", loader=loader, guidance="off", steps=3, seed=7)
+    result = server.run(graph | stock_graph(loader, pair[1].name, view_seed(7, pair[1]), 3))
+    ours, stock = pictures(server, result, "10")[1], pictures(server, result, "stock")[0]
+    assert stock.std() > 0.03
+    torch.testing.assert_close(ours, stock, atol=1.01 / 255, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_full_size_checkpoint_runs_in_every_mode_also_after_a_move(server, pair, checkpoint):
+    def second_view(guidance, moved, **paper):
+        graph = edit_graph("pair", 60, checkpoint, guidance=guidance, steps=3, paper=["paper", 0])
+        defaults = server.get("/object_info/MVEditPaperSettings").json()["MVEditPaperSettings"]
+        settings = {
+            name: spec[1]["default"] for name, spec in defaults["input"]["required"].items()
+        }
+        graph["paper"] = node("MVEditPaperSettings", **settings | {"patches": 8} | paper)
+        if moved:
+            graph["moved"] = node("MoveWeights", model=["4", 0], vae=["4", 2])
+            graph["5"]["inputs"] |= {"model": ["moved", 0], "vae": ["moved", 1]}
+        return pictures(server, server.run(graph), "10")[1]
+
+    modes = ("off", "fast", "paper")
+    before = {mode: second_view(mode, moved=False) for mode in modes}
+    assert before["off"].shape == (3, 45, 60)  # no multiple of 8
+    for mode in modes:
+        torch.testing.assert_close(second_view(mode, True), before[mode], atol=2.01 / 255, rtol=0)
+    forward_only = second_view("paper", moved=True, backward_steps=0)
+    for guided in (before["fast"], before["paper"], forward_only):
+        assert (guided - before["off"]).abs().mean() > 1 / 255
+
+
+def test_the_loader_reruns_only_when_its_files_change(server, captures, pair):
+    shutil.copytree(captures / "pair", server.base / "input/scans/my pair")
+    options = server.get("/object_info/LoadMultiView").json()["LoadMultiView"]["input"]["required"]
+    assert {"scans/my pair", "garden"} <= set(options["capture"][1]["options"])
+    graph = view_graph('"scans\\my pair"')
+    assert torch.equal(pictures(server, server.run(graph), "10")[0], pair[0].image())
+    assert "1" in cached(server.run(graph))
+    Image.new("RGB", (128, 96), "red").save(
+        server.base / "input/scans/my pair/images" / pair[0].name
+    )
+    assert pictures(server, server.run(graph), "10")[0, :, 5, 5].tolist() == [1, 0, 0]
+
+
+def test_only_the_allowed_folders_are_read_and_written(server, captures, pair):
+    shutil.copytree(captures / "pair", server.base / "private")
+    shutil.copy(captures / "garden.ply", server.base / "private")
+    for place in ("../private", str(server.base / "private"), "a/../../private", "..\\private"):
+        for graph in (view_graph(place), copy_graph(f"{place}/garden.ply")):
+            answer = server.post("/prompt", {"prompt": graph})
+            assert answer.status_code == 400
+            assert "extra_model_paths.yaml" in answer.text
+    assert "outside the output folder" in server.error_of(copy_graph("garden.ply", "../private/x"))
+    server.run(view_graph(str(captures / "pair")))
+
+
+def test_opaque_gaussians_survive_the_splat_socket(server, data, tmp_path):
+    shutil.copy(data / "splats/plushdog.ply", server.base / "input")
+    before = read_splat(data / "splats/plushdog.ply")
+    after = exported(server, server.run(copy_graph("plushdog.ply")), tmp_path)
+    assert len(after) == 15105
+    assert torch.equal(after.sh, before.sh)
+    torch.testing.assert_close(after.opacity_logits.sigmoid(), before.opacity_logits.sigmoid())
+    torch.testing.assert_close(after.log_scales, before.log_scales)
+
+
+def test_stock_nodes_read_our_ply_and_exports_never_overwrite(server, garden_splat, tmp_path):
+    graph = copy_graph("garden.ply", "twice")
+    graph["first"] = graph["7"]
+    graph["stock"] = node("File3DToSplat", model_3d=["first", 0])
+    graph["7"] = node("ExportPLY", splat=["stock", 0], filename_prefix="twice")
+    splat = exported(server, server.run(graph), tmp_path)
+    assert len(list((server.base / "output").glob("twice_*.ply"))) == 2
+    for name in ("means", "log_scales", "unit_quats", "sh"):
+        torch.testing.assert_close(getattr(splat, name), getattr(garden_splat, name))
+
+
+def test_mistakes_get_a_message_with_the_fix(server, pair):
+    assert '"cover it in moss"' in server.error_of(edit_graph("pair", prompt="add a dragon"))
+    graph = edit_graph("pair")
+    del graph["5"]["inputs"]["matches"]
+    assert "needs matches" in server.error_of(graph)
+    graph = edit_graph("pair", views=["other", 0])
+    graph["other"] = node("MVEditDemoScene", count=2, size=64)
+    assert "made for other views" in server.error_of(graph)
+
+
+@pytest.mark.parametrize("stage", ["2", "5", "6"], ids=["training", "editing", "fine-tuning"])
+def test_long_nodes_show_progress_and_previews_and_cancel(server, pair, stage):
+    graph = example("first_run") | edit_graph(steps=200 if stage == "5" else 2)
+    if stage == "2":
+        graph["2"] = node("MVEditTrainSplat", views=["1", 0], steps=100_000)
+    graph["6"]["inputs"]["epochs"] = 1000
+
+    async def cancel_at_a_preview():
+        async with aiohttp.ClientSession() as session:
+            socket = await session.ws_connect(f"{server.url}/ws?clientId={stage}")
+            job, in_stage = server.queue(graph, client=stage), False
+            while True:
+                message = await socket.receive(timeout=300)
+                if message.type == aiohttp.WSMsgType.BINARY and in_stage:
+                    server.post("/interrupt", {})
+                    return job, Image.open(io.BytesIO(message.data[8:])).size
+                if message.type == aiohttp.WSMsgType.TEXT:
+                    event = message.json()
+                    assert event["type"] not in {"execution_error", "execution_success"}, event
+                    if event["type"] == "progress":
+                        in_stage = event["data"]["node"] == stage
+
+    job, (width, height) = asyncio.run(cancel_at_a_preview())
+    assert width / height == pytest.approx(4 / 3)
+    messages = dict(server.wait(job, seconds=30)["status"]["messages"])
+    assert messages["execution_interrupted"]["node_id"] == stage
+    server.run(view_graph("pair"))
