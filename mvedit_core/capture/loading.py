@@ -65,7 +65,8 @@ def _view(photo: Photo, size: int, store: Store) -> View:
         layers = _decode(photo, (small.width, small.height))
         if not photo.lens.is_pinhole:
             grid = _undistortion(photo.lens, shape)[1]
-            layers = {kind: sample(layer, grid, "bicubic") for kind, layer in layers.items()}
+            for kind, layer in layers.items():
+                layers[kind] = sample(layer, grid, "nearest" if kind == "mask" else "bicubic")
         return {kind: to_bytes(layer).rot90(photo.turns, (1, 2)) for kind, layer in layers.items()}
 
     view = View(photo.name, camera, key, lambda: store.get(key, build))

@@ -1,0 +1,86 @@
+"""Our RoMa path against romatch's own, on the full architecture at a small resolution."""
+
+import shutil
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from mvedit_core.capture.views import View
+from mvedit_core.garden.scene import exact_match, garden_views
+from mvedit_core.host import Host
+from mvedit_core.images import to_pil
+from mvedit_core.matching.matches import match_views
+from mvedit_core.matching.roma import RoMaMatcher
+from mvedit_core.store import Scratch
+
+SIZES = (112, 160)
+
+
+@pytest.fixture(scope="module")
+def random_roma(tmp_path_factory):
+    """romatch's model on random weights, and a folder with them in the published files."""
+    import romatch
+
+    torch.manual_seed(0)
+    with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
+        model = romatch.roma_indoor("cpu", {}, {}, *SIZES, symmetric=False, use_custom_corr=False)
+    folder = tmp_path_factory.mktemp("roma")
+    torch.save(model.state_dict(), folder / "roma_indoor.pth")
+    torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / "dinov2_vitl14_pretrain.pth")
+    yield model, folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.slow
+def test_our_path_equals_romatchs_match(random_roma, garden, host):
+    model, folder = random_roma
+    scratch, camera = Scratch(host.temporary_folder), garden[0].camera.resized(SIZES[1], SIZES[1])
+    crops = (torch.nn.functional.interpolate(view.image()[None], SIZES[1])[0] for view in garden)
+    a, b = (View.from_layers(name, camera, {"image": next(crops)}, scratch) for name in "ab")
+    warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")
+    threshold = float(certainty.quantile(0.3))
+    matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold, SIZES)
+    ours = matcher.match(a, b)
+
+    assert warp[0, ..., 2:].std() > 0.01
+    torch.testing.assert_close(ours.warp_ab.clamp(-1, 1), warp[0, ..., 2:], atol=1e-4, rtol=0)
+    expected, clear = (
+        certainty[0] * (certainty[0] > threshold),
+        (certainty[0] - threshold).abs() > 1e-6,
+    )
+    torch.testing.assert_close(ours.confidence[clear], expected[clear], atol=1e-4, rtol=0)
+    assert ours.overlap == pytest.approx(0.7, abs=0.01)
+
+
+@pytest.mark.slow
+def test_each_view_is_encoded_once_and_a_second_run_loads_no_model(random_roma, garden, host):
+    host, views = replace(host, weight_folders=(random_roma[1],)), garden.subset([0, 1, 2])
+    kind = type(random_roma[0].encoder.dinov2_vitl14[0])
+    with patch.object(
+        kind, "forward_features", autospec=True, side_effect=kind.forward_features
+    ) as spy:
+        first = match_views(views, RoMaMatcher(host, "indoor", sizes=SIZES), host)
+    assert spy.call_count == len(views)
+    assert first.overlap[0, 1] > 0
+    assert "model" not in vars(first.matcher)
+
+    loads = []
+    host = replace(host, reserve=loads.append)
+    second = match_views(views, RoMaMatcher(host, "indoor", sizes=SIZES), host)
+    assert (second.overlap == first.overlap).all()
+    assert not loads
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("scene", ["outdoor", "indoor"])
+def test_real_weights_find_the_gardens_correspondences(host, scene):
+    host = Host(store=host.store)
+    a, b = garden_views(host, 12, 512).items[:2]
+    matcher, truth = RoMaMatcher(host, scene), exact_match(a.camera, b.camera)
+    found = matcher.match(a, b)
+    both = (found.confidence > 0.5) & (truth.confidence > 0)
+    assert both.sum() > 0.6 * (truth.confidence > 0).sum()
+    assert (256 * (found.warp_ab - truth.warp_ab)).norm(dim=-1)[both].median() < 1.5
+    assert matcher.overlap(a, b) == pytest.approx(found.overlap, abs=0.2)

@@ -1,0 +1,88 @@
+"""The cache, whole writes, and weight downloads."""
+
+import gc
+import hashlib
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+import torch
+
+from mvedit_core.errors import MVEditError
+from mvedit_core.files import staged
+from mvedit_core.store import Scratch, Store
+from mvedit_core.weights import Weights
+
+
+def entry(value):
+    return lambda: {"x": torch.full((250,), float(value))}
+
+
+def test_a_damaged_entry_is_rebuilt(tmp_path):
+    store = Store(tmp_path)
+    store.get("a", entry(1))
+    assert store.get("a", entry(2))["x"][0] == 1
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:200])
+    assert store.get("a", entry(3))["x"][0] == 3
+
+
+def test_the_cache_keeps_to_its_budget_and_to_what_is_in_use(tmp_path):
+    store = Store(tmp_path, budget=30_000)
+    for number in range(100):
+        store.get(str(number), entry(number))
+        assert store.get("0", entry(-1))["x"][0] == 0
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= store.budget
+
+
+def test_scratch_files_last_as_long_as_their_readers(tmp_path):
+    read = Scratch(tmp_path).keep("a", entry(4)())
+    gc.collect()
+    assert read()["x"][0] == 4
+    del read
+    gc.collect()
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_interrupted_write_leaves_nothing(tmp_path):
+    def interrupted():
+        with staged(tmp_path / "result") as draft:
+            draft.write_text("half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.fixture
+def publisher(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("publisher")
+    (folder / "w.bin").write_bytes(b"weights")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{web.server_port}"
+        web.shutdown()
+
+
+def test_weights_download_once_into_the_first_folder(publisher, host, tmp_path):
+    weights = Weights("w.bin", f"{publisher}/w.bin", hashlib.sha256(b"weights").hexdigest())
+    assert weights.fetch(replace(host, weight_folders=(tmp_path / "a",))).read_bytes() == b"weights"
+    later = replace(host, weight_folders=(tmp_path / "b", tmp_path / "a"))
+    assert replace(weights, url=f"{publisher}/gone").fetch(later) == tmp_path / "a/w.bin"
+
+
+@pytest.mark.parametrize(("route", "sha256"), [("gone", None), ("w.bin", "0" * 64)])
+def test_a_failed_download_names_the_address_and_the_place(
+    publisher, host, tmp_path, route, sha256
+):
+    with pytest.raises(MVEditError) as caught:
+        Weights("w.bin", f"{publisher}/{route}", sha256).fetch(
+            replace(host, weight_folders=(tmp_path,))
+        )
+    assert f"Get it from {publisher}/{route} and save it as {tmp_path / 'w.bin'}" in str(
+        caught.value
+    )
+    assert not any(tmp_path.iterdir())
