@@ -94,6 +94,8 @@ def test_a_target_carries_the_edit_and_distrusts_wrong_matches(garden):
     trusted = target.trust[0] > 0.9
     assert trusted.float().mean() > 0.5
     assert psnr((target.image - (0.5 * photo + 0.4))[:, trusted] ** 2) > 36
+    darker = warped_target(photo, [Neighbour(0.6 * other, 0.6 * other, match)])
+    assert darker.trust.mean() == pytest.approx(target.trust.mean(), abs=0.01)
     wrong = Neighbour(1 - other, 1 - other, match)
     assert warped_target(photo, [wrong]).trust.mean() < 0.05
 

@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
 import torch
 import twin
 
+from mvedit_core.capture.camera import Camera
 from mvedit_core.images import psnr
-from mvedit_core.splats.cpu.autograd import CpuRasteriser, Project
+from mvedit_core.splats.cpu.autograd import CpuRasteriser, Project, surface_depth
+from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.rasterisers import GsplatRasteriser, choose_rasteriser, why_not
 
 
@@ -74,6 +77,16 @@ def test_nothing_in_view_is_transparent():
     rendering = CpuRasteriser()(twin.random_gaussians(0), twin.tilted_camera())
     assert rendering.alpha.shape == (1, 45, 70)
     assert not rendering.alpha.any()
+
+
+def test_depth_ignores_haze_in_front_and_what_shows_through():
+    means = torch.tensor([[0, 0, 0.5], [0, 0, 4], [0, 0, 50]])
+    sheets = torch.tensor([100, 100, 0.01]).expand(3, 3)
+    upright, opacities = torch.eye(4)[:1].expand(3, 4), torch.tensor([0.15, 0.6, 0.9])
+    layers = Gaussians.from_activated(means, sheets, upright, opacities, torch.zeros(3, 1, 3))
+    camera = Camera(16, 16, 16, 16, 8, 8, np.eye(4))
+    torch.testing.assert_close(surface_depth(layers, camera), torch.full((16, 16), 4.0))
+    assert not surface_depth(layers.map(lambda value: value[:1]), camera).any()
 
 
 def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not():

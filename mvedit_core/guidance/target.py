@@ -41,7 +41,9 @@ def warped_target(photo: Tensor, neighbours: list[Neighbour]) -> Target:  # [3, 
 
 def _trust(photo: Tensor, before: Tensor, confidence: Tensor) -> Tensor:  # [1, H, W]
     """Drop matches where the unedited photos disagree; close pinholes, and feather the edges."""
-    difference = box_blur(photo - before, 1).abs().mean(0, keepdim=True)
+    ours, theirs = ((x * confidence).sum((1, 2), keepdim=True) + 1e-3 for x in (photo, before))
+    exposure = (ours / theirs).clamp(0.5, 2)
+    difference = box_blur(photo - (before * exposure).clamp(max=1), 1).abs().mean(0, keepdim=True)
     trust = (3 * confidence).clamp(max=1) * torch.exp(-((difference / _AGREEMENT) ** 4))
     return trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1)
 

@@ -9,8 +9,7 @@ from ..host import Host
 from ..images import normalised, sample
 from ..splats.alignment import require_aligned
 from ..splats.gaussians import Gaussians
-from ..splats.rasterisers import choose_rasteriser
-from ..store import Tensors, digest
+from ..store import digest
 from .match import Match, thresholded
 from .matches import Matches, match_views
 
@@ -37,7 +36,7 @@ def match_by_depth(views: Views, splat: Gaussians, host: Host) -> Matches:
 
 class DepthMatcher:
     def __init__(self, splat: Gaussians, host: Host) -> None:
-        self.splat, self.host = splat, host
+        self.splat, self.store = splat.to("cpu"), host.store
         self.key = digest("depth", splat.key)
 
     def overlap(self, a: View, b: View) -> float:
@@ -47,7 +46,7 @@ class DepthMatcher:
         return self._match(a, b, max(a.camera.width, a.camera.height))
 
     def release(self) -> None:
-        self.splat = self.splat.to("cpu")
+        """It holds nothing on the device."""
 
     def _match(self, a: View, b: View, size: int) -> Match:
         small, depth = a.camera.capped(size), self._depth(a.camera)
@@ -56,13 +55,7 @@ class DepthMatcher:
         return reproject(small, depth[0, 0], b.camera, self._depth(b.camera), _TOLERANCE)
 
     def _depth(self, camera: Camera) -> Tensor:  # [H, W]
-        @torch.no_grad()
-        def build() -> Tensors:
-            rasteriser = choose_rasteriser(self.host.device)
-            self.splat = self.splat.to(rasteriser.device)
-            depths = camera.project(self.splat.means)[1]
-            rendering = rasteriser(self.splat, camera, depths[:, None].repeat(1, 3))
-            alpha = rendering.alpha[0]
-            return {"depth": torch.where(alpha > 0.5, rendering.image[0] / alpha, 0)}
+        from ..splats.cpu.autograd import surface_depth
 
-        return self.host.store.get(digest("depth map", self.key, camera.key), build)["depth"]
+        key = digest("depth map", self.key, camera.key)
+        return self.store.get(key, lambda: {"depth": surface_depth(self.splat, camera)})["depth"]

@@ -7,11 +7,10 @@ import numpy as np
 from ..capture.camera import Camera, separations
 
 NEIGHBOURS = 2  # the paper's
-# A view's candidates are its nearest viewpoint, its second nearest and so on. The far ones let
-# the edit cross the scene in a few strides.
+# A view's candidates are its nearest viewpoint, its second nearest and so on. The far ones link
+# separate passes around the scene.
 _RANKS = (1, 2, 3, 5, 8, 13)
 _MIN_OVERLAP = 0.02
-_STRIDE_OVERLAP = 0.5
 
 
 def shortlist(cameras: list[Camera]) -> list[tuple[int, int]]:
@@ -35,18 +34,14 @@ class Step:
 def plan(overlap: np.ndarray, neighbours: int = NEIGHBOURS) -> list[Step]:  # [N, N]
     """The edit order. `overlap[a, b]` is the share of view a that view b sees.
 
-    An edit blurs a little each time that it is handed on, so the order takes the longest stride
-    that an edited view still half covers, and fills the gaps afterwards.
+    Next always comes the view that an edited one covers best.
     """
     edited = np.zeros(len(overlap), bool)
     covered = np.zeros(len(overlap))
     steps = []
     while not edited.all():
         waiting = np.flatnonzero(~edited)
-        reachable = waiting[covered[waiting] >= _STRIDE_OVERLAP]
-        if len(reachable):
-            view = reachable[covered[reachable].argmin()]
-        elif covered[waiting].max() >= _MIN_OVERLAP:
+        if covered[waiting].max() >= _MIN_OVERLAP:
             view = waiting[covered[waiting].argmax()]
         else:  # a new start: the view that shows most of the others
             view = waiting[overlap[:, waiting].sum(0).argmax()]

@@ -11,7 +11,7 @@ from ..host import Host
 from ..perceptual import MIN_SIDE, Perceptual
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-CPU_CROP = 96
+CPU_CROP = 64
 _TAPS = (-((torch.arange(11.0) - 5) ** 2) / (2 * 1.5**2)).softmax(0).tolist()
 
 

@@ -64,4 +64,6 @@ def finetune_splat(
     with gradients():
         loss = l1_and_lpips(host, generator)
         schedule = Schedule("Fine-tuning the splat", epochs * len(views), loss, rate_factor)
-        return fit(recolour(splat, views, host, generator), views, schedule, host, generator)
+        splat = fit(recolour(splat, views, host, generator), views, schedule, host, generator)
+        # LPIPS buys sharpness with some error in the colours. This takes the error back out.
+        return recolour(splat, views, host, generator).to("cpu")

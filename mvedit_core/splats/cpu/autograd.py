@@ -87,6 +87,7 @@ class Composite(torch.autograd.Function):
         depths: Tensor,  # [N]
         boxes: Tensor,  # [N, 4]
         camera: Camera,
+        banded: bool,  # has no gradient
     ) -> Tensor:  # [4, H, W]
         columns, rows = -(-camera.width // TILE), -(-camera.height // TILE)
         # Positive floats sort as their bits do, and sorting keys is faster than an argsort.
@@ -96,7 +97,7 @@ class Composite(torch.autograd.Function):
         starts, members = compositing.bin_ellipses(boxes.numpy(), order, columns, rows)
         ctx.bins = boxes.numpy(), starts, members, columns, numba.get_num_threads()
         canvas = torch.zeros(rows * columns, 4, TILE, TILE)
-        compositing.composite(*_arrays(ellipses), *ctx.bins, canvas.numpy())
+        compositing.composite(*_arrays(ellipses), *ctx.bins, banded, canvas.numpy())
         ctx.save_for_backward(ellipses, canvas)
         image = rearrange(canvas, "(rows columns) c h w -> c (rows h) (columns w)", rows=rows)
         return image[:, : camera.height, : camera.width].clone()
@@ -112,7 +113,7 @@ class Composite(torch.autograd.Function):
         gradients = _arrays(v_canvas, (canvas * v_canvas).sum(1), v_pairs)
         compositing.composite_backward(*_arrays(ellipses), *ctx.bins, *gradients)
         compositing.sum_pairs(members, *_arrays(v_pairs, v_ellipses))
-        return v_ellipses, None, None, None
+        return v_ellipses, None, None, None, None
 
 
 class CpuRasteriser:
@@ -125,12 +126,28 @@ class CpuRasteriser:
         camera: Camera,
         colours: Tensor | None = None,  # [N, 3]
     ) -> Rendering:
-        g, opacities = gaussians, gaussians.opacity_logits.sigmoid()
-        projected: Any = Project.apply(g.means, g.quats, g.log_scales.exp(), opacities, camera)
-        means2d, conics, depths, boxes = projected
-        shaded: Any = colours
-        if colours is None:
-            shaded = Shade.apply(g.means, g.sh_dc, g.sh_rest, depths, camera)
-        ellipses = torch.cat([means2d, conics, opacities[:, None], shaded], dim=1)
-        canvas: Any = Composite.apply(ellipses, depths, boxes, camera)
-        return Rendering(canvas[:3], canvas[3:], means2d, depths > 0)
+        return _draw(gaussians, camera, colours, banded=False)
+
+
+@torch.no_grad()
+def surface_depth(gaussians: Gaussians, camera: Camera) -> Tensor:  # [H, W], 0 where none is seen
+    """A trimmed mean of each pixel's depths, near their median.
+
+    The plain mean, which is all that gsplat gives, is pulled far off by faint haze in front of a
+    surface and by whatever shows through it.
+    """
+    depths = camera.project(gaussians.means)[1]
+    rendering = _draw(gaussians, camera, depths[:, None].expand(-1, 3), banded=True)
+    absorbed, (low, high) = rendering.alpha[0], compositing.SURFACE_BAND
+    return torch.where(absorbed > (high - low) / 2, rendering.image[0] / absorbed, 0)
+
+
+def _draw(g: Gaussians, camera: Camera, colours: Any, banded: bool) -> Rendering:
+    opacities = g.opacity_logits.sigmoid()
+    projected: Any = Project.apply(g.means, g.quats, g.log_scales.exp(), opacities, camera)
+    means2d, conics, depths, boxes = projected
+    if colours is None:
+        colours = Shade.apply(g.means, g.sh_dc, g.sh_rest, depths, camera)
+    ellipses = torch.cat([means2d, conics, opacities[:, None], colours], dim=1)
+    canvas: Any = Composite.apply(ellipses, depths, boxes, camera, banded)
+    return Rendering(canvas[:3], canvas[3:], means2d, depths > 0)

@@ -16,6 +16,7 @@ from .projection import MIN_ALPHA
 TILE = 32
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4
+SURFACE_BAND = (0.45, 0.8)  # transmittances between which a pixel is taken to meet its surface
 _AREA = TILE * TILE
 _LOG2_E = np.float32(math.log2(math.e))
 _CHECK_EVERY = 64  # ellipses between looks at whether a tile is already opaque
@@ -80,6 +81,12 @@ def _blend(
 
 
 @inline
+def _in_band(light: Lanes) -> Lanes:
+    low, high = SURFACE_BAND
+    return if_above(light, high, high, if_above(light, low, light, low))
+
+
+@inline
 def _is_opaque(light: np.ndarray, passed: int) -> bool:  # [TILE * TILE]
     if passed % _CHECK_EVERY != _CHECK_EVERY - 1:
         return False
@@ -96,6 +103,7 @@ def _paint_tile(
     members: np.ndarray,  # [the tile's pairs]
     x: int,
     y: int,
+    banded: bool,
     canvas: np.ndarray,  # [4, TILE, TILE]
 ) -> None:
     light = np.ones(_AREA, np.float32)
@@ -111,7 +119,10 @@ def _paint_tile(
             dy = filled(y + top + 0.5 - ellipses[i, 1])
             for line in range(top, bottom):
                 at = line * TILE + column
+                before = load(light, at)
                 weight = _blend(exponent, dy, opacity, light, at)[1]
+                if banded:
+                    weight = _in_band(before) - _in_band(load(light, at))
                 store(canvas, at, load(canvas, at) + weight * red)
                 store(canvas, at + _AREA, load(canvas, at + _AREA) + weight * green)
                 store(canvas, at + 2 * _AREA, load(canvas, at + 2 * _AREA) + weight * blue)
@@ -127,14 +138,14 @@ def composite(
     members: np.ndarray,  # [pairs]
     columns: int,
     workers: int,
+    banded: bool,  # count only the light that is absorbed within SURFACE_BAND
     canvas: np.ndarray,  # [tiles, 4, TILE, TILE] out, zeroed
 ) -> None:
     for worker in prange(workers):
         for tile in range(np.int64(worker), len(canvas), workers):  # interleaved, to share the load
             x, y = tile % columns * TILE, tile // columns * TILE
-            _paint_tile(
-                ellipses, boxes, members[starts[tile] : starts[tile + 1]], x, y, canvas[tile]
-            )
+            own = slice(starts[tile], starts[tile + 1])
+            _paint_tile(ellipses, boxes, members[own], x, y, banded, canvas[tile])
 
 
 @inline
