@@ -12,7 +12,6 @@ from typer import Argument, Option
 from .capture.loading import DEFAULT_SIZE, MIN_SIZE, load_views, read_capture
 from .capture.transforms import save_picture, write_transforms
 from .capture.views import Views
-from .editors.practice.networks import INSTRUCTIONS
 from .editors.three_way import SamplerSettings
 from .errors import MVEditError
 from .files import require_unused, staged, unquoted
@@ -72,7 +71,7 @@ def _require_new_ply(path: Path) -> None:
 
 
 @app.command()
-def demo(out: Out, prompt: Prompt = INSTRUCTIONS[0], seed: Seed = 0) -> None:
+def demo(out: Out, prompt: Prompt = "make it autumn", seed: Seed = 0) -> None:
     """Edit a generated garden with the practice editor. It needs no GPU and no large model."""
     require_unused(out)
     settings = JobSettings(

@@ -1,5 +1,8 @@
 """The view-by-view loop."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -14,9 +17,10 @@ from .guidance.target import Neighbour, warped_target
 from .host import Host, gradients
 from .images import pad_to_multiple
 from .matching.graph import Step
+from .matching.match import Match
 from .matching.matches import Matches
 from .perceptual import Perceptual
-from .store import Scratch, digest
+from .store import Scratch, Tensors, digest
 
 
 def view_seed(seed: int, view: View) -> int:
@@ -44,32 +48,29 @@ def edit_views(
     else:
         steps = matches.prepare(host.progress, settings.neighbours)
 
-    editor, scratch = _ViewEditor(sampler, host, settings), Scratch(host.temporary_folder)
-    edited: dict[int, View] = {}
+    editor = _ViewEditor(views, sampler, host, settings)
     for step in host.progress.track("Editing", steps):
-        view = views[step.view]
-        neighbours = [
-            Neighbour(
-                views[other].image(), edited[other].image(), matches.between(step.view, other)
-            )
-            for other in step.neighbours
-            if matches
-        ]
-        image = editor.edit(view.image(), neighbours, view_seed(seed, view))
-        if not image.isfinite().all():
-            raise MVEditError(f"The edit of {view.name} turned to NaN. Try a higher precision.")
-        edited[step.view] = view.with_image(image, scratch)
-        host.progress.preview(image)
-    return Views(tuple(edited[i] for i in range(len(views))), views.points, views.unedited or views)
+        seen = {other: matches.between(step.view, other) for other in step.neighbours if matches}
+        editor.edit(step.view, seen, view_seed(seed, views[step.view]))
+    edited = tuple(editor.edited[index] for index in range(len(views)))
+    return Views(edited, views.points, views.unedited or views)
 
 
 class _ViewEditor:
-    def __init__(self, sampler: Sampler, host: Host, settings: GuidanceSettings) -> None:
-        self.sampler, self.codec, self.host, self.settings = sampler, sampler.codec, host, settings
+    def __init__(
+        self, views: Views, sampler: Sampler, host: Host, settings: GuidanceSettings
+    ) -> None:
+        self.views, self.sampler, self.host, self.settings = views, sampler, host, settings
         self.perceptual = Perceptual(host) if settings.mode == "paper" else None
+        self.edited: dict[int, View] = {}
+        self._details: dict[int, Callable[[], Tensors]] = defaultdict(lambda: dict)
+        self._scratch = Scratch(host.temporary_folder)
 
-    def edit(self, photo: Tensor, neighbours: list[Neighbour], seed: int) -> Tensor:  # [3, H, W]
-        guide = self._guide(photo, neighbours, seed)
+    def edit(self, index: int, matches: dict[int, Match], seed: int) -> None:
+        view, photo = self.views[index], self.views[index].image()
+        guide = self._guide(
+            index, photo, [self._neighbour(*item) for item in matches.items()], seed
+        )
 
         def cancellable(denoiser: Denoiser) -> Denoiser:
             def polled(x: Tensor, sigma: float) -> Tensor:
@@ -79,14 +80,27 @@ class _ViewEditor:
             return guide(polled)
 
         latent = self.sampler.sample(self._padded(photo), seed, cancellable)
-        return self.codec.decode(latent)[:, : photo.shape[1], : photo.shape[2]].cpu()
+        image = self.sampler.codec.decode(latent)[:, : photo.shape[1], : photo.shape[2]].cpu()
+        if not image.isfinite().all():
+            raise MVEditError(
+                f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
+                "or run the model at a higher precision."
+            )
+        self.edited[index] = view.with_image(image, self._scratch)
+        self.host.progress.preview(image)
 
-    def _guide(self, photo: Tensor, neighbours: list[Neighbour], seed: int) -> Guide:
+    def _neighbour(self, index: int, match: Match) -> Neighbour:
+        detail = self._details[index]().get("detail")
+        return Neighbour(self.views[index].image(), self.edited[index].image(), match, detail)
+
+    def _guide(self, index: int, photo: Tensor, neighbours: list[Neighbour], seed: int) -> Guide:
+        codec = self.sampler.codec
         if not neighbours:
             return lambda denoiser: denoiser
         if self.perceptual is None:
             target = warped_target(photo, neighbours)
-            latent = self.codec.encode(self._padded(target.image))
+            self._details[index] = self._scratch.keep(f"detail-{index}", {"detail": target.detail})
+            latent = codec.encode(self._padded(target.image))
             return pull_toward(latent, self.settings.pull * self._padded(target.trust))
         paper, generator = self.settings.paper, torch.Generator().manual_seed(seed)
         with gradients():
@@ -94,7 +108,7 @@ class _ViewEditor:
         below = (
             self.sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
         )
-        return universal_guidance(loss, self.codec, paper, below)
+        return universal_guidance(loss, codec, paper, below)
 
     def _padded(self, image: Tensor) -> Tensor:  # [C, H, W]
-        return pad_to_multiple(image, self.codec.multiple)
+        return pad_to_multiple(image, self.sampler.codec.multiple)

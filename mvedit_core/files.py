@@ -1,5 +1,6 @@
 """Paths as users give them, and writes that leave a whole result or nothing."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -11,21 +12,32 @@ from .errors import MVEditError
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write as a file or folder. It becomes `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
+    """Yield a hidden name to write as a file or folder. It becomes `path` on success.
+
+    A folder that is already there may be a mount or a shell's directory, so it is filled in place.
+    """
+    in_place = path.is_dir()
+    draft = (path if in_place else path.parent) / f".{uuid.uuid4().hex[:12]}.part"
+    draft.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
-        draft.replace(path)
+        if in_place and draft.is_dir():
+            for entry in sorted(draft.iterdir()):
+                entry.replace(path / entry.name)
+        else:
+            draft.replace(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         draft.unlink(missing_ok=True)
 
 
 def require_unused(path: Path) -> None:
-    """Refuse to overwrite an input or an earlier result. An empty folder counts as unused."""
+    """Check, before the work, that a result can go here without overwriting anything."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise MVEditError(f"{path} already exists. Choose a new name, or move it away first.")
+    nearest = next((place for place in (path, *path.parents) if place.exists()), path)
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise MVEditError(f"{path} cannot be written: {nearest} is not a writable folder.")
 
 
 def unquoted(text: str) -> str:

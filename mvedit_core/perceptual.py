@@ -28,12 +28,10 @@ class Perceptual:
                 heads = torch.load(file, map_location="cpu", weights_only=True)
             heads = {key.removeprefix("lin"): value for key, value in heads.items()}
             model.lins.load_state_dict(heads, assign=True)
-            with safe_open(VGG16.fetch(host), "pt") as file:
-                trunk = {
-                    key: file.get_tensor(f"features.{key.partition('.')[2]}")
-                    for key in model.net.state_dict()
-                }
-            model.net.load_state_dict(trunk, assign=True)
+            with VGG16.reading(host) as path, safe_open(path, "pt") as file:
+                keys = {key: f"features.{key.partition('.')[2]}" for key in model.net.state_dict()}
+                trunk = {key: file.get_tensor(name) for key, name in keys.items()}
+                model.net.load_state_dict(trunk, assign=True)
             self.model = model.requires_grad_(False).to(host.device)
             self.model.to(memory_format=torch.channels_last)
 

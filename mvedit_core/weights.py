@@ -1,8 +1,13 @@
 """Published weights: where they come from, and fetching them on first use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
+
+from safetensors import SafetensorError
 
 from .errors import MVEditError
 from .host import Host
@@ -33,6 +38,15 @@ class Weights:
                 f"Get it from {self.url} and save it as {folder / self.filename}."
             ) from error
         return folder / self.filename
+
+    @contextmanager
+    def reading(self, host: Host) -> Iterator[Path]:
+        """Fetch the file, and name it if what is done with it fails."""
+        path = self.fetch(host)
+        try:
+            yield path
+        except (RuntimeError, EOFError, OSError, UnpicklingError, SafetensorError) as error:
+            raise MVEditError(f"{path} is damaged. Get it again from {self.url}.") from error
 
 
 class _DownloadBar:

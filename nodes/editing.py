@@ -33,7 +33,7 @@ def _setting(
     }
     if isinstance(default, int):
         return io.Int.Input(name, **options)
-    return io.Float.Input(name, step=0.05, **options)
+    return io.Float.Input(name, step=0.01, **options)
 
 
 class GuidedIP2PSampler(io.ComfyNode):

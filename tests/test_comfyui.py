@@ -90,7 +90,7 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     assert result["outputs"]["7"]["text"] == ["output/mvedit/splat_00001_.ply"]
     assert result["outputs"]["8"]["result"][0].endswith(".ply")  # it reached ComfyUI's viewer
 
-    graph["5"]["inputs"] |= {"prompt": "make it autumn", "guidance": "fast"}
+    graph["5"]["inputs"] |= {"prompt": "cover it in moss"}
     again = server.run({key: graph[key] for key in graph.keys() - {"6", "7", "8"}})
     assert cached(again) == {"1", "2", "3", "4"}
 
@@ -160,26 +160,28 @@ def test_off_equals_the_stock_graph(server, captures, pair, model, request):
 
 @pytest.mark.slow
 def test_a_full_size_checkpoint_runs_in_every_mode_also_after_a_move(server, pair, checkpoint):
-    def second_view(guidance, moved, **paper):
+    def edited(guidance, moved, **paper):
         graph = edit_graph("pair", 60, checkpoint, guidance=guidance, steps=3, paper=["paper", 0])
         defaults = server.get("/object_info/MVEditPaperSettings").json()["MVEditPaperSettings"]
         settings = {
             name: spec[1]["default"] for name, spec in defaults["input"]["required"].items()
         }
-        graph["paper"] = node("MVEditPaperSettings", **settings | {"patches": 8} | paper)
+        # Random weights make latents far larger than real ones, so the steps must be too.
+        settings |= {"patches": 8, "forward_weight": 1, "backward_rate": 1}
+        graph["paper"] = node("MVEditPaperSettings", **settings | paper)
         if moved:
             graph["moved"] = node("MoveWeights", model=["4", 0], vae=["4", 2])
             graph["5"]["inputs"] |= {"model": ["moved", 0], "vae": ["moved", 1]}
-        return pictures(server, server.run(graph), "10")[1]
+        return pictures(server, server.run(graph), "10")
 
     modes = ("off", "fast", "paper")
-    before = {mode: second_view(mode, moved=False) for mode in modes}
-    assert before["off"].shape == (3, 45, 60)  # no multiple of 8
+    before = {mode: edited(mode, moved=False) for mode in modes}
+    assert before["off"].shape == (2, 3, 45, 60)  # no multiple of 8
     for mode in modes:
-        torch.testing.assert_close(second_view(mode, True), before[mode], atol=2.01 / 255, rtol=0)
-    forward_only = second_view("paper", moved=True, backward_steps=0)
+        torch.testing.assert_close(edited(mode, True), before[mode], atol=2.01 / 255, rtol=0)
+    forward_only = edited("paper", moved=True, backward_steps=0)
     for guided in (before["fast"], before["paper"], forward_only):
-        assert (guided - before["off"]).abs().mean() > 1 / 255
+        assert (guided - before["off"]).abs().mean((1, 2, 3)).max() > 1 / 255
 
 
 def test_the_loader_reruns_only_when_its_files_change(server, captures, pair):

@@ -50,7 +50,7 @@ def test_the_loss_is_equation_1(garden, host):
         ours = image[None, :, y - 32 : y + 32, x - 32 : x + 32]
         theirs = other[None, :, y - 35 : y + 29, x - 25 : x + 39]
         l1 = (image[:, y, x] - other[:, y - 3, x + 7]).abs().sum()
-        expected = expected + (l1 + 2 * perceptual(ours, theirs)[0]) / len(points)
+        expected = expected + (l1 + 2 * perceptual(ours, theirs)[0]) / confidence.numel()
     assert value == pytest.approx(expected.item(), rel=1e-4)
     true = torch.autograd.grad(expected, image)[0]
     assert (gradient - true).norm() < 0.01 * true.norm()
@@ -95,9 +95,21 @@ def test_a_target_carries_the_edit_and_distrusts_wrong_matches(garden):
     assert trusted.float().mean() > 0.5
     assert psnr((target.image - (0.5 * photo + 0.4))[:, trusted] ** 2) > 36
     darker = warped_target(photo, [Neighbour(0.6 * other, 0.6 * other, match)])
-    assert darker.trust.mean() == pytest.approx(target.trust.mean(), abs=0.01)
+    assert abs(darker.trust.mean() - target.trust.mean()) < 0.01
     wrong = Neighbour(1 - other, 1 - other, match)
     assert warped_target(photo, [wrong]).trust.mean() < 0.05
+
+
+def test_trust_falls_as_an_edit_is_stretched_from_view_to_view():
+    grey, (x, y) = torch.full((3, 96, 128), 0.5), pixel_centres(128, 96).unbind(-1)
+    squeezed = torch.stack([x.where(x > 40, 0.8 * x + 8), y], -1)  # the left part, to four fifths
+    match, targets = Match(normalised(squeezed, 128, 96), torch.ones(96, 128)), []
+    for _ in range(3):
+        detail = targets[-1].detail if targets else None
+        targets.append(warped_target(grey, [Neighbour(grey, grey, match, detail)]))
+    assert targets[0].trust.min() > 0.99
+    assert targets[2].trust[..., 5:20].max() < 0.7
+    assert targets[2].trust[..., 60:].min() > 0.99
 
 
 @pytest.mark.parametrize("prompt", INSTRUCTIONS)

@@ -76,7 +76,11 @@ def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_
     matches = match_by_depth(views, garden_splat, host)
     alone = edit_views(views, None, sampler, host, GuidanceSettings("off"))
     guided = edit_views(
-        views, matches, sampler, host, GuidanceSettings(mode, paper=PaperSettings(patches=2))
+        views,
+        matches,
+        sampler,
+        host,
+        GuidanceSettings(mode, paper=PaperSettings(patches=2, backward_rate=5)),
     )
     first, second = (step.view for step in matches.prepare(host.progress))
     assert guided[first].key == alone[first].key

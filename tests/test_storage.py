@@ -11,9 +11,10 @@ import pytest
 import torch
 
 from mvedit_core.errors import MVEditError
-from mvedit_core.files import staged
+from mvedit_core.files import require_unused, staged
+from mvedit_core.perceptual import Perceptual
 from mvedit_core.store import Scratch, Store
-from mvedit_core.weights import Weights
+from mvedit_core.weights import VGG16, Weights
 
 
 def entry(value):
@@ -86,3 +87,17 @@ def test_a_failed_download_names_the_address_and_the_place(
         caught.value
     )
     assert not any(tmp_path.iterdir())
+
+
+def test_damaged_weights_are_named(host, tmp_path):
+    (tmp_path / VGG16.filename).write_text("<html>Sign in</html>")
+    with pytest.raises(MVEditError, match=r"vgg16.* is damaged.*huggingface"):
+        Perceptual(replace(host, weight_folders=(tmp_path,)))
+
+
+def test_a_place_that_cannot_take_the_result_is_refused_up_front(tmp_path):
+    require_unused(tmp_path)
+    (tmp_path / "file").touch()
+    require_unused(tmp_path / "new/folder")
+    with pytest.raises(MVEditError, match="not a writable folder"):
+        require_unused(tmp_path / "file/out")

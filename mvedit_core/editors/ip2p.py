@@ -18,15 +18,15 @@ def load_pipeline(model: str, host: Host) -> Any:
     from diffusers import StableDiffusionInstructPix2PixPipeline as Pipeline
 
     options: dict[str, Any] = {
-        "torch_dtype": torch.float16 if host.device.type == "cuda" else torch.float32,
         "cache_dir": host.weight_folders[0],
         "safety_checker": None,
         "feature_extractor": None,
         "requires_safety_checker": False,
     }
     load = Pipeline.from_single_file if Path(model).is_file() else Pipeline.from_pretrained
+    dtype = torch.float16 if host.device.type == "cuda" else torch.float32
     try:
-        return load(model, **options).to(host.device)
+        return load(model, **options).to(host.device, dtype)
     except (OSError, ValueError) as error:
         raise MVEditError(
             f"Could not load the model {model}: {str(error).splitlines()[0]} Download "

@@ -20,19 +20,25 @@ class _Samples:
     here: Tensor  # [M, 2] pixel positions in the view being edited
     there: Tensor  # [M, 2] the same points in the neighbour
     edited: Tensor  # [3, h, w]
+    weight: float
 
-
-def _around(image: Tensor, points: Tensor, side: int) -> Tensor:  # [M, 2] -> [M, 3, side, side]
-    offsets = (pixel_centres(side, side) - side // 2 - 0.5).to(points)
-    grid = normalised(points[:, None, None] + offsets, image.shape[2], image.shape[1])
-    return sample(image, grid.flatten(0, 1)).unflatten(1, (-1, side)).transpose(0, 1)
+    def patches(self, image: Tensor, chosen: Tensor | slice, side: int) -> list[Tensor]:
+        """Ours and the neighbour's, [M, 3, side, side]. Grey where either leaves its view."""
+        offsets = (pixel_centres(side, side) - side // 2 - 0.5).to(self.here)
+        pair, inside = [], torch.tensor(True)
+        for picture, points in ((image, self.here), (self.edited, self.there)):
+            pixels = points[chosen, None, None] + offsets
+            grid = normalised(pixels, picture.shape[2], picture.shape[1])
+            pair.append(sample(picture, grid.flatten(0, 1)).unflatten(1, (-1, side)))
+            inside = inside & (grid.abs() <= 1).all(-1)
+        return [patches.where(inside, 0.5).transpose(0, 1) for patches in pair]
 
 
 class ConsistencyLoss:
     """L1 at the matches, plus LPIPS on patches around some of them. Use it with gradients on.
 
-    Each term is a mean over its matches, so the weight between them holds for any number of
-    patches. The neighbours' losses are averaged.
+    Each term estimates its sum over all matches, divided by the view's pixels and the number of
+    neighbours. So the weights hold for any size, overlap and number of patches.
     """
 
     def __init__(
@@ -53,7 +59,9 @@ class ConsistencyLoss:
             there = (neighbour.match.warp_ab[found[:, 0], found[:, 1]] + 1) / 2 * size
             parts = (found.flip(1) + 0.5, there, neighbour.edited.clone())
             if len(found):
-                self.samples.append(_Samples(*(part.to(host.device) for part in parts)))
+                here, there, edited = (part.to(host.device) for part in parts)
+                weight = neighbour.match.overlap / len(neighbours)
+                self.samples.append(_Samples(here, there, edited, weight))
 
     def __call__(self, image: Tensor) -> tuple[float, Tensor]:  # [3, H, W] -> loss, its gradient
         """Patches go through LPIPS a few at a time, so memory does not grow with their number."""
@@ -62,17 +70,18 @@ class ConsistencyLoss:
 
         def add(term: Tensor) -> None:  # []
             nonlocal value
-            gradient.add_(torch.autograd.grad(term / len(self.samples), leaf)[0])
-            value += float(term.detach()) / len(self.samples)
+            gradient.add_(torch.autograd.grad(term, leaf)[0])
+            value += float(term.detach())
             self.host.progress.poll()
 
         for s in self.samples:
-            add((_around(leaf, s.here, 1) - _around(s.edited, s.there, 1)).abs().sum(1).mean())
+            ours, theirs = s.patches(leaf, slice(None), 1)
+            add(s.weight * (ours - theirs).abs().sum(1).mean())
             if not (settings.patches and settings.lpips_weight):
                 continue
             drawn = torch.randperm(len(s.here), generator=self.generator)[: settings.patches]
             for chunk in drawn.split(_CHUNK.get(leaf.device.type, _DEVICE_CHUNK)):
-                ours = _around(leaf, s.here[chunk], settings.patch_size)
-                theirs = _around(s.edited, s.there[chunk], settings.patch_size)
-                add(settings.lpips_weight * self.perceptual(ours, theirs).sum() / len(drawn))
+                ours, theirs = s.patches(leaf, chunk, settings.patch_size)
+                share = s.weight * settings.lpips_weight / len(drawn)
+                add(share * self.perceptual(ours, theirs).sum())
         return value, gradient.to(image.device)

@@ -18,8 +18,8 @@ class PaperSettings:
     guided_below: int = 700  # timestep
     backward_steps: int = 3
     # Ours; the paper gives neither. Both multiply the loss's gradient, times the latent's cells.
-    forward_weight: float = 0.5
-    backward_rate: float = 0.5
+    forward_weight: float = 0.05
+    backward_rate: float = 0.05
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Matching with RoMa (Edstedt et al. 2024), through romatch's encoder and decoder."""
 
 import copy
-import pickle
 from functools import cached_property
 from typing import Any, Literal
 
@@ -34,11 +33,8 @@ class RoMaMatcher:
         sizes: tuple[int, int] = (_TRAINED_SIZE, 864),  # coarse, a multiple of 14; then fine
     ) -> None:
         self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, sizes
-        self._files = {weights: weights.fetch(host) for weights in (ROMA[scene], DINOV2)}
-        stamps = [
-            (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-            for path in self._files.values()
-        ]
+        files = [weights.fetch(host) for weights in (ROMA[scene], DINOV2)]
+        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         self._encoder_key = digest("dinov2", stamps[1], sizes[0])
         self.key = digest("roma", stamps, threshold, sizes)
 
@@ -100,11 +96,8 @@ class RoMaMatcher:
         return model
 
     def _load(self, weights: Weights) -> Tensors:
-        path = self._files[weights]
-        try:
+        with weights.reading(self.host) as path:
             return torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise MVEditError(f"{path} is damaged. Get it again from {weights.url}.") from error
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
         image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))

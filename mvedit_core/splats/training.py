@@ -22,7 +22,7 @@ def default_length(views: Views, host: Host) -> tuple[int, int]:
     if choose_rasteriser(host.device).device.type != "cpu":
         return 7000, 1_500_000
     pixels = sum(camera.width * camera.height for camera in views.cameras) / len(views)
-    return max(500, min(5000, 100 * round(8e6 / (pixels + 130_000)))), min(
+    return max(500, min(7000, 100 * round(9e6 / (pixels + 100_000)))), min(
         100_000, int(1.2 * pixels)
     )
 

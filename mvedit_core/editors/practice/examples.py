@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...images import box_blur
 from .networks import INSTRUCTIONS
 
 SIDE = 96
@@ -29,7 +30,7 @@ class Examples:
         pictures = torch.stack([self._crop() for _ in range(count)])
         for shift in (1, 2):
             regions = (self._field(count, 40) > 0.4) & (self._uniform(count) < 0.3)
-            pictures = pictures.lerp(pictures.roll(shift, 0), _blur(regions.float()))
+            pictures = pictures.lerp(pictures.roll(shift, 0), box_blur(regions.float(), 1))
         return pictures
 
     def edit(self, pictures: Tensor, instruction: int) -> Tensor:  # [B, 3, SIDE, SIDE]
@@ -41,26 +42,26 @@ class Examples:
         return edits[INSTRUCTIONS[instruction]](pictures, grey).clamp(0, 1)
 
     def _snow(self, pictures: Tensor, grey: Tensor) -> Tensor:
-        tint = self._between(len(grey), (0.74, 0.87, 1.04), (1.03, 0.95, 0.9))
-        cold = (0.1 + 0.8 * pictures.lerp(grey, 0.45)) * tint
-        return cold.lerp(tint * (0.82 + 0.24 * grey), self._cover(1.8 * (grey - 0.45)))
+        tint = self._between(len(grey), (0.78, 0.9, 1.06), (1.05, 0.98, 0.92))
+        cold = (0.04 + 0.92 * pictures.lerp(grey, 0.25)) * tint
+        bias = 5 * _relief(grey) + 1.5 * _greenness(pictures) + 0.6 * (grey - 0.5)
+        return cold.lerp(tint * (0.68 + 0.5 * grey), 0.95 * self._cover(bias, sharpness=5))
 
     def _moss(self, pictures: Tensor, grey: Tensor) -> Tensor:
-        green = self._between(len(grey), (0.12, 0.6, 0.36), (0.58, 0.68, 0.08))
-        tufts = 0.4 + 0.75 * grey + 0.07 * self._field(len(grey), 7)
-        return (0.9 * pictures).lerp(green * tufts, self._cover(1.5 * (0.5 - grey)))
+        green = self._between(len(grey), (0.05, 0.58, 0.42), (0.72, 0.74, 0.05))
+        tufts = 0.25 + 1.05 * grey + 0.06 * self._field(len(grey), 7)
+        return (0.9 * pictures).lerp(green * tufts, self._cover(0.25 - 4 * _relief(grey)))
 
     def _autumn(self, pictures: Tensor, grey: Tensor) -> Tensor:
-        red = self._between(len(grey), (0.7, 0.12, 0.2), (0.9, 0.36, 0.05))
-        gold = self._between(len(grey), (1.0, 0.55, 0.1), (0.92, 0.85, 0.25))
-        leaves = red.lerp(gold, self._cover(grey - 0.45, sharpness=4)) * (0.2 + 1.25 * grey)
-        greenness = pictures[:, 1:2] - pictures[:, 2:3]
-        return pictures.lerp(leaves, (0.7 + 2 * greenness).clamp(0.45, 0.92))
+        red = self._between(len(grey), (0.66, 0.08, 0.22), (0.92, 0.38, 0.05))
+        gold = self._between(len(grey), (1.0, 0.55, 0.1), (0.9, 0.9, 0.25))
+        leaves = red.lerp(gold, self._cover(3 * _relief(grey), sharpness=4)) * (0.1 + 1.7 * grey)
+        return pictures.lerp(leaves, (0.35 + 4 * _greenness(pictures)).clamp(0.15, 0.92))
 
     def _paint(self, pictures: Tensor, grey: Tensor) -> Tensor:
         warm = self._between(len(grey), (1.0, 0.12, 0.55), (1.0, 0.8, 0.1))
         cool = self._between(len(grey), (0.05, 0.8, 0.7), (0.35, 0.25, 1.0))
-        field, shade = self._pattern(len(grey)), 0.55 + 0.6 * grey
+        field, shade = self._pattern(len(grey)) + 2 * _relief(grey), 0.35 + 1.1 * grey
         pictures = pictures.lerp(warm * shade, (9 * (field - 0.5)).sigmoid())
         return pictures.lerp(cool * shade, (9 * (-field - 0.5)).sigmoid())
 
@@ -105,5 +106,10 @@ class Examples:
         return int(torch.randint(stop, (), generator=self.generator))
 
 
-def _blur(images: Tensor) -> Tensor:  # [B, C, H, W]
-    return F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+def _relief(grey: Tensor) -> Tensor:  # [B, 1, H, W]
+    """How much brighter each pixel is than its surroundings."""
+    return grey - box_blur(grey, 6)
+
+
+def _greenness(pictures: Tensor) -> Tensor:  # [B, 3, H, W] -> [B, 1, H, W]
+    return pictures[:, 1:2] - (pictures[:, :1] + pictures[:, 2:]) / 2

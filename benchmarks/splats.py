@@ -1,0 +1,70 @@
+"""Rendering and writing a splat on the CPU, beside ComfyUI's own nodes."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from common import row, timed
+from get_comfyui import ROOT
+from twin import random_gaussians
+
+from mvedit_core.capture.camera import Camera, look_at
+from mvedit_core.splats.cpu.autograd import CpuRasteriser
+from mvedit_core.splats.files import write_splat
+
+
+def best(function: Callable[[], object], tries: int) -> float:
+    return min(timed(function)[1] for _ in range(tries))
+
+
+def main(count: int = 200_000, size: int = 512) -> None:
+    sys.path.insert(0, str(ROOT))
+    from comfy.cli_args import args
+
+    args.cpu = True
+    from comfy_api.latest import Types
+    from comfy_extras import nodes_gaussian_splat as stock
+
+    g = random_gaussians(count, log_scale=-4.6)
+    parts = (g.means, g.log_scales.exp(), g.unit_quats, g.opacity_logits.sigmoid()[:, None], g.sh)
+    splat = Types.SPLAT(*(part[None] for part in parts))
+    pose = look_at(np.array([0, 0, -6.0]), np.zeros(3), np.array([0, -1.0, 0]))
+    camera = Camera(size, size, size, size, size / 2, size / 2, pose)
+    same_camera = {
+        "position": {"x": 0, "y": 0, "z": 6},
+        "target": {"x": 0, "y": 0, "z": 0},
+        "fov": np.degrees(2 * np.arctan(0.5)),
+    }
+    widgets = stock.RenderSplat.define_schema().inputs
+    options = {w.id: w.default for w in widgets if getattr(w, "default", None) is not None}
+    options |= {"width": size, "height": size, "camera_info": same_camera, "render_style": "color"}
+    trainable = g.map(lambda value: value.clone().requires_grad_())
+
+    def step() -> None:
+        CpuRasteriser()(trainable, camera).image.square().sum().backward()
+
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        path = Path(folder, "splat.ply")
+        pairs = {
+            "Render": (
+                lambda: CpuRasteriser()(g, camera),
+                lambda: stock.RenderSplat.execute(splat, **options),
+            ),
+            "Write a PLY": (
+                lambda: write_splat(g, path),
+                lambda: stock.SplatToFile3D.execute(splat).args[0].save_to(str(path)),
+            ),
+        }
+        row("Task", "Ours, s", "ComfyUI, s", "Ratio")
+        for name, (ours, theirs) in pairs.items():
+            seconds = best(ours, 10), best(theirs, 2)
+            row(name, *seconds, seconds[1] / seconds[0])
+    row("Render and backward pass", best(step, 10), "", "")
+
+
+if __name__ == "__main__":
+    typer.run(main)

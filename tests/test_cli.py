@@ -1,0 +1,120 @@
+"""The `mvedit` command, as a user runs it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import pytest
+import torch
+from flow import flow_matches
+from PIL import Image
+
+from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.host import home
+from mvedit_core.images import from_pil, psnr
+from mvedit_core.splats.files import read_splat
+from mvedit_core.weights import VGG16
+
+PRACTICE = ("--model", "practice", "--matcher", "depth", "--prompt", "splash it with paint")
+
+
+@pytest.fixture(scope="module")
+def mvedit(tmp_path_factory, shared_host):
+    folder = tmp_path_factory.mktemp("home")
+    VGG16.fetch(shared_host)
+    (folder / "models").symlink_to(home() / "models")
+
+    def run(*arguments, fails=False):
+        command = [Path(sys.executable).with_name("mvedit"), *map(str, arguments)]
+        environment = os.environ | {"MVEDIT_HOME": str(folder)}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert (done.returncode != 0) == fails, done.stderr[-2000:]
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+def test_inspect(mvedit, captures, garden, garden_splat):
+    capture = json.loads(mvedit("inspect", f'"{captures / "garden"}"'))
+    pose = torch.tensor(capture["views"][3].pop("world_to_camera"), dtype=torch.float64)
+    torch.testing.assert_close(pose, torch.tensor(garden[3].camera.world_to_camera))
+    lens = {"width": 128, "height": 96, "fx": 134.4, "fy": 134.4, "cx": 64, "cy": 48}
+    assert capture["views"][3] == {"name": "garden_003.png", **lens}
+    assert (capture["kind"], capture["skipped"], capture["points"]) == ("capture", [], 12_000)
+    splat = json.loads(mvedit("inspect", captures / "garden.ply"))
+    assert (splat["kind"], splat["count"], splat["sh_degree"]) == ("splat", len(garden_splat), 0)
+    assert splat["bounds"][1] == garden_splat.means.amax(0).tolist()
+
+
+def test_edit_leaves_a_capture_that_the_other_commands_take(mvedit, captures, tmp_path, host):
+    out, base = tmp_path / "out", tmp_path / "base.ply"
+    mvedit("train", captures / "garden", "--out", base, "--size", 63, "--steps", 400)
+    options = ("--splat", base, "--size", 63, "--epochs", 2)
+    printed = mvedit(
+        "edit", captures / "garden", *PRACTICE, *options, "--max-views", 8, "--out", out
+    )
+
+    report = json.loads((out / "report.json").read_text())
+    assert json.loads(printed) == report | {"out": str(out)}
+    assert report["settings"]["model"] == "practice"
+    assert report["seconds"].keys() >= {"loading", "matching", "editing", "fine-tuning"}
+    assert Image.open(out / "sheet.jpg").width > 1000
+    with av.open(out / "flythrough.mp4") as video:
+        frames = torch.stack([from_pil(frame.to_image()) for frame in video.decode(video=0)])
+    assert (
+        frames.diff(dim=0).abs().mean() < 0.7 * (frames[0] - frames[len(frames) // 2]).abs().mean()
+    )
+
+    edited = load_views(read_capture(out), host)
+    assert [view.name for view in edited] == [f"garden_{n:03d}.png" for n in range(0, 16, 2)]
+    mvedit("finetune", out, *options, "--out", tmp_path / "again.ply")
+    for splat in (out / "splat.ply", tmp_path / "again.ply"):
+        mvedit("render", splat, out, "--out", tmp_path / splat.stem)
+        renders = [from_pil(Image.open(tmp_path / splat.stem / view.name)) for view in edited]
+        assert psnr((torch.stack(renders) - torch.stack([v.image() for v in edited])) ** 2) > 20
+
+
+def test_convert_copies_a_splat_but_never_over_a_file(mvedit, captures, tmp_path):
+    mvedit("convert", captures / "garden.ply", tmp_path / "a.ply")
+    assert read_splat(tmp_path / "a.ply").key == read_splat(captures / "garden.ply").key
+    (tmp_path / "b.ply").write_text("mine")
+    assert "already exists" in mvedit("convert", tmp_path / "a.ply", tmp_path / "b.ply", fails=True)
+    assert (tmp_path / "b.ply").read_text() == "mine"
+
+
+def test_a_mistake_is_one_message_and_leaves_nothing(mvedit, captures, tmp_path):
+    garden, out = captures / "garden", ("--out", tmp_path / "out")
+    assert "has no cameras" in mvedit("edit", garden / "images", *PRACTICE, *out, fails=True)
+    assert "already exists" in mvedit("edit", garden, *PRACTICE, "--out", garden, fails=True)
+    message = mvedit("edit", garden, *PRACTICE[:-1], "add a dragon", *out, fails=True)
+    assert "make it snowy" in message.splitlines()[-1]
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_demo(mvedit, tmp_path):
+    scores = json.loads(mvedit("demo", "--out", tmp_path))["scores"]
+    assert list(scores) == ["unedited", "edited alone", "edited consistently"]
+    alone, guided = (scores[name]["warp_psnr_on_guiding_matches"] for name in list(scores)[1:])
+    assert guided > alone + 6
+    assert len(read_capture(tmp_path).photos) == 24
+    assert read_splat(tmp_path / "splat.ply").renderable().all()
+
+
+@pytest.mark.slow
+def test_guidance_gains_6_db_on_a_real_capture_by_independent_flow(mvedit, data, tmp_path, host):
+    options = (data / "bear", *PRACTICE, "--size", 128, "--base-steps", 800, "--epochs", 0)
+    for guidance in ("off", "fast"):
+        mvedit("edit", *options, "--guidance", guidance, "--out", tmp_path / guidance)
+        assert not (tmp_path / guidance / "splat.ply").exists()
+    photos = load_views(read_capture(data / "bear"), host, 128)
+    sets = [load_views(read_capture(tmp_path / guidance), host) for guidance in ("off", "fast")]
+    alone, guided = warp_psnr(sets, flow_matches(photos))
+    assert guided > alone + 6
+    before, after = (guards(photos, views) for views in sets)
+    assert all(after[name] > 0.7 * before[name] for name in before), (before, after)
