@@ -156,6 +156,15 @@ def test_a_photo_is_found_however_its_path_is_written(tmp_path, written):
     assert [photo.name for photo in read_capture(tmp_path).photos] == ["a.png"]
 
 
+def test_a_text_model_saved_by_an_editor_keeps_every_photo(tmp_path):
+    colmap_model(tmp_path / "sparse", ["a.png", "b.png"])
+    for path in (tmp_path / "sparse").iterdir():
+        path.write_bytes(path.read_text().strip().replace("\n", "\r\n").encode("utf-8-sig"))
+    for name in ("a.png", "b.png"):
+        spot_photo(tmp_path / "images" / name)
+    assert [photo.name for photo in read_capture(tmp_path).photos] == ["a.png", "b.png"]
+
+
 def test_a_camera_file_cannot_reach_outside_its_capture(tmp_path):
     spot_photo(tmp_path / "private.png")
     spot_photo(tmp_path / "capture/images/a.png")
