@@ -21,6 +21,7 @@ from mvedit_core.splats.rasterisers import render
 from mvedit_core.store import Scratch
 
 PRACTICE = node("MVEditPracticeEditor")
+PROMPT = example("first_run")["5"]["inputs"]["prompt"]
 
 
 def pictures(server, result, node_id):
@@ -109,7 +110,7 @@ def stock_graph(loader, image, seed, steps):
     """InstructPix2Pix from ComfyUI's own nodes."""
     return {
         "loader": loader,
-        "text": node("CLIPTextEncode", clip=["loader", 1], text="make it snowy"),
+        "text": node("CLIPTextEncode", clip=["loader", 1], text=PROMPT),
         "empty": node("CLIPTextEncode", clip=["loader", 1], text=""),
         "image": node("LoadImage", image=image),
         "conds": node(
@@ -179,7 +180,7 @@ def test_a_full_size_checkpoint_runs_in_every_mode_also_after_a_move(server, pai
     assert before["off"].shape == (2, 3, 45, 60)  # no multiple of 8
     for mode in modes:
         torch.testing.assert_close(edited(mode, True), before[mode], atol=2.01 / 255, rtol=0)
-    forward_only = edited("paper", moved=True, backward_steps=0)
+    forward_only = edited("paper", moved=True, backward_steps=0, forward_weight=20)
     for guided in (before["fast"], before["paper"], forward_only):
         assert (guided - before["off"]).abs().mean((1, 2, 3)).max() > 1 / 255
 

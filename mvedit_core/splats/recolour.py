@@ -11,7 +11,9 @@ from .gaussians import SH_C0, Gaussians
 from .rasterisers import choose_rasteriser
 from .trainer import against_target
 
-PASSES = 3
+# The step of each pass. Together they shrink a slow error as seven plain passes would, and leave
+# under a fifth of any fast one: (1 - x)(1 - 4.5 x)(1 - 1.7 x) is nearly a Chebyshev polynomial.
+_STEPS = (1.0, 4.5, 1.7)
 
 
 def recolour(start: Gaussians, views: Views, host: Host, generator: torch.Generator) -> Gaussians:
@@ -25,7 +27,7 @@ def recolour(start: Gaussians, views: Views, host: Host, generator: torch.Genera
     gaussians = start.to(rasteriser.device).map(torch.clone)
     probe = torch.zeros_like(gaussians.sh_dc, requires_grad=True)
     shares, errors = torch.zeros_like(probe), torch.zeros_like(probe)
-    for visit in host.progress.track("Solving colours", range(PASSES * len(views))):
+    for visit in host.progress.track("Solving colours", range(len(_STEPS) * len(views))):
         view = views[visit % len(views)]
         image, target = against_target(rasteriser(gaussians, view.camera), view, generator)
         painted = rasteriser(gaussians, view.camera, probe).image
@@ -36,7 +38,7 @@ def recolour(start: Gaussians, views: Views, host: Host, generator: torch.Genera
         if (visit + 1) % len(views) == 0:
             if not shares.any():
                 raise MVEditError("No camera sees the splat. Is it the splat of this capture?")
-            change = errors / shares.clamp(min=1e-6)
+            change = _STEPS[visit // len(views)] * errors / shares.clamp(min=1e-6)
             gaussians = replace(gaussians, sh_dc=gaussians.sh_dc + change / SH_C0)
             errors.zero_()
     return gaussians
