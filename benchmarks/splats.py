@@ -1,5 +1,6 @@
 """Rendering and writing a splat on the CPU, beside ComfyUI's own nodes."""
 
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable
@@ -21,7 +22,7 @@ def best(function: Callable[[], object], tries: int) -> float:
     return min(timed(function)[1] for _ in range(tries))
 
 
-def main(count: int = 200_000, size: int = 512) -> None:
+def main(count: int = 200_000, size: int = 512, degree: int = 0) -> None:
     sys.path.insert(0, str(ROOT))
     from comfy.cli_args import args
 
@@ -29,7 +30,7 @@ def main(count: int = 200_000, size: int = 512) -> None:
     from comfy_api.latest import Types
     from comfy_extras import nodes_gaussian_splat as stock
 
-    g = random_gaussians(count, log_scale=-4.6)
+    g = random_gaussians(count, degree, log_scale=-4.6)
     parts = (g.means, g.log_scales.exp(), g.unit_quats, g.opacity_logits.sigmoid()[:, None], g.sh)
     splat = Types.SPLAT(*(part[None] for part in parts))
     pose = look_at(np.array([0, 0, -6.0]), np.zeros(3), np.array([0, -1.0, 0]))
@@ -48,15 +49,15 @@ def main(count: int = 200_000, size: int = 512) -> None:
         CpuRasteriser()(trainable, camera).image.square().sum().backward()
 
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        path = Path(folder, "splat.ply")
+        paths = (Path(folder, f"{number}.ply") for number in itertools.count())
         pairs = {
             "Render": (
                 lambda: CpuRasteriser()(g, camera),
                 lambda: stock.RenderSplat.execute(splat, **options),
             ),
             "Write a PLY": (
-                lambda: write_splat(g, path),
-                lambda: stock.SplatToFile3D.execute(splat).args[0].save_to(str(path)),
+                lambda: write_splat(g, next(paths)),
+                lambda: stock.SplatToFile3D.execute(splat).args[0].save_to(str(next(paths))),
             ),
         }
         row("Task", "Ours, s", "ComfyUI, s", "Ratio")

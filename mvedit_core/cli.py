@@ -10,7 +10,8 @@ import typer
 from typer import Argument, Option
 
 from .capture.loading import DEFAULT_SIZE, MIN_SIZE, load_views, read_capture
-from .capture.transforms import save_picture, write_transforms
+from .capture.pictures import save_picture
+from .capture.transforms import write_transforms
 from .capture.views import Views
 from .editors.three_way import SamplerSettings
 from .errors import MVEditError
@@ -21,9 +22,10 @@ from .host import Host
 from .inspection import describe, is_splat
 from .job import JobSettings, MatcherName, Stopwatch, run_job
 from .matching.roma import Scene
+from .memory import is_out_of_memory
 from .progress import TerminalProgress
 from .splats import rasterisers
-from .splats.files import read_splat, require_ply, write_splat
+from .splats.files import read_splat, require_new_splat, write_splat
 from .splats.training import EPOCHS, finetune_splat, train_splat
 
 app = typer.Typer(
@@ -40,8 +42,8 @@ def _path(text: str) -> Path:
     return Path(unquoted(text)).expanduser().absolute()
 
 
-Source = Annotated[Path, Argument(parser=_path, help="A capture folder or a splat file.")]
-Capture = Annotated[Path, Argument(parser=_path, help="A COLMAP or transforms.json folder.")]
+Source = Annotated[Path, Argument(parser=_path, help="A capture or a splat file.")]
+Capture = Annotated[Path, Argument(parser=_path, help="A capture's folder, zip or camera file.")]
 Out = Annotated[Path, Option(parser=_path, metavar="PATH", help="Where to write; it must be new.")]
 Size = Annotated[int, Option(min=MIN_SIZE, help="Cap on the long side, in pixels.")]
 Seed = Annotated[int, Option(min=0, max=2**64 - 1, help="The same seed gives the same result.")]
@@ -55,7 +57,7 @@ def _host() -> Host:
 
 
 def _load(capture: Path, size: int) -> Views:
-    stored = read_capture(capture)
+    stored = read_capture(capture, _host())
     for remark in stored.remarks():
         typer.echo(remark, err=True)
     return load_views(stored, _host(), size)
@@ -63,11 +65,6 @@ def _load(capture: Path, size: int) -> Views:
 
 def _print(result: object) -> None:
     typer.echo(json.dumps(result, indent=2))
-
-
-def _require_new_ply(path: Path) -> None:
-    require_ply(path)
-    require_unused(path)
 
 
 @app.command()
@@ -86,29 +83,31 @@ def demo(out: Out, prompt: Prompt = "make it autumn", seed: Seed = 0) -> None:
 @app.command()
 def inspect(path: Source) -> None:
     """Describe a capture or a splat, as JSON."""
-    _print(describe(path))
+    _print(describe(path, _host()))
 
 
 @app.command()
 def convert(
     source: Source,
-    out: Annotated[Path, Argument(parser=_path, help="A new folder, or a new .ply file.")],
+    out: Annotated[Path, Argument(parser=_path, help="A new folder, or a new splat file.")],
     size: Size = DEFAULT_SIZE,
 ) -> None:
-    """Write a capture as undistorted pinhole views, or a splat as a standard PLY."""
-    require_unused(out)
+    """Write a capture as undistorted pinhole views, or a splat in OUT's format."""
     if is_splat(source):
+        require_new_splat(out)
         write_splat(read_splat(source), out)
     else:
+        require_unused(out)
+        views = _load(source, size)
         with staged(out) as draft:
-            write_transforms(_load(source, size), draft, TerminalProgress())
+            write_transforms(views, draft, TerminalProgress())
     typer.echo(out)
 
 
 @app.command()
 def train(capture: Capture, out: Out, size: Size = DEFAULT_SIZE, steps: Steps = None) -> None:
     """Train a splat from a capture's photos."""
-    _require_new_ply(out)
+    require_new_splat(out)
     write_splat(train_splat(_load(capture, size), _host(), steps), out)
     typer.echo(out)
 
@@ -120,7 +119,7 @@ def edit(
     out: Out,
     splat: Annotated[
         Path | None,
-        Option(parser=_path, metavar="FILE", help="The scene's PLY [default: train one]."),
+        Option(parser=_path, metavar="FILE", help="The scene's splat [default: train one]."),
     ] = None,
     model: Annotated[
         str,
@@ -165,20 +164,20 @@ def edit(
 @app.command()
 def finetune(
     capture: Capture,
-    splat: Annotated[Path, Option(parser=_path, metavar="FILE", help="The PLY to start from.")],
+    splat: Annotated[Path, Option(parser=_path, metavar="FILE", help="The splat to start from.")],
     out: Out,
     size: Size = DEFAULT_SIZE,
     epochs: Epochs = EPOCHS,
 ) -> None:
     """Fit a splat to the views of a capture, such as an edit's output folder."""
-    _require_new_ply(out)
+    require_new_splat(out)
     write_splat(finetune_splat(read_splat(splat), _load(capture, size), _host(), epochs), out)
     typer.echo(out)
 
 
 @app.command()
 def render(
-    splat: Annotated[Path, Argument(parser=_path, help="A PLY file.")],
+    splat: Annotated[Path, Argument(parser=_path, help="A splat file.")],
     capture: Capture,
     out: Out,
     size: Size = DEFAULT_SIZE,
@@ -186,7 +185,7 @@ def render(
     """Render a splat from each of a capture's cameras, on black."""
     require_unused(out)
     gaussians, views, host = read_splat(splat), _load(capture, size), _host()
-    canvases = rasterisers.render(gaussians, views.cameras, host.device)
+    canvases = rasterisers.render(gaussians, views.cameras, host)
     with staged(out) as draft:
         for view in host.progress.track("Rendering", views.items):
             save_picture(next(canvases)[:3], draft / f"{view.stem}.png")
@@ -201,3 +200,7 @@ def main() -> None:
         app()
     except (MVEditError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit("Error: Out of memory. Lower --size, or use a splat with fewer Gaussians.")

@@ -1,6 +1,5 @@
 """The view-by-view loop."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import torch
@@ -15,12 +14,14 @@ from .guidance.sampling import Denoiser, Guide, Sampler
 from .guidance.settings import GuidanceSettings
 from .guidance.target import Neighbour, warped_target
 from .host import Host, gradients
-from .images import pad_to_multiple
+from .images import pad_to_multiple, to_bytes
 from .matching.graph import Step
-from .matching.match import Match
 from .matching.matches import Matches
+from .memory import Retries
 from .perceptual import Perceptual
 from .store import Scratch, Tensors, digest
+
+_THRIFT = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 
 
 def view_seed(seed: int, view: View) -> int:
@@ -48,29 +49,68 @@ def edit_views(
     else:
         steps = matches.prepare(host.progress, settings.neighbours)
 
-    editor = _ViewEditor(views, sampler, host, settings)
+    editor = _ViewEditor(views, matches, sampler, host, settings, seed)
     for step in host.progress.track("Editing", steps):
-        seen = {other: matches.between(step.view, other) for other in step.neighbours if matches}
-        editor.edit(step.view, seen, view_seed(seed, views[step.view]))
+        editor.edit(step)
     edited = tuple(editor.edited[index] for index in range(len(views)))
     return Views(edited, views.points, views.unedited or views)
 
 
 class _ViewEditor:
+    """Finished views go into the cache, so that a job that was stopped does not redo them.
+
+    No key can name a ComfyUI model with all of its patches. So the first view is always made
+    afresh, and its exact values stand for the model, the prompt and the sampler's settings.
+    """
+
     def __init__(
-        self, views: Views, sampler: Sampler, host: Host, settings: GuidanceSettings
+        self,
+        views: Views,
+        matches: Matches | None,
+        sampler: Sampler,
+        host: Host,
+        settings: GuidanceSettings,
+        seed: int,
     ) -> None:
-        self.views, self.sampler, self.host, self.settings = views, sampler, host, settings
+        self.views, self.matches, self.sampler = views, matches, sampler
+        self.host, self.settings, self.seed = host, settings, seed
         self.perceptual = Perceptual(host) if settings.mode == "paper" else None
         self.edited: dict[int, View] = {}
-        self._details: dict[int, Callable[[], Tensors]] = defaultdict(lambda: dict)
+        self._details: dict[int, Callable[[], Tensors]] = {}
+        self._history = ""  # a digest of all that the edits so far were made from
         self._scratch = Scratch(host.temporary_folder)
+        self._retries = Retries(host, _THRIFT, "editing", "Lower the size of the views.")
 
-    def edit(self, index: int, matches: dict[int, Match], seed: int) -> None:
-        view, photo = self.views[index], self.views[index].image()
-        guide = self._guide(
-            index, photo, [self._neighbour(*item) for item in matches.items()], seed
-        )
+    def edit(self, step: Step) -> None:
+        view, matches = self.views[step.view], self.matches
+        links = [(other, matches.key(step.view, other)) for other in step.neighbours if matches]
+        key = digest("edit", self._history, self.settings, self.seed, view.key, view.stem, links)
+
+        def build() -> Tensors:
+            return self._retries(lambda thrift: self._make(step, thrift))
+
+        if self._history:
+            made = self.host.store.get(key, lambda: _for_keeping(build()))
+        else:
+            made = build()
+            key, made = digest(key, *made.values()), _for_keeping(made)
+        self._history, image = key, made.pop("image") / 255
+        self.edited[step.view] = view.with_image(image, self._scratch)
+        self._details[step.view] = self._scratch.keep(f"detail-{step.view}", made)
+        self.host.progress.preview(image)
+
+    def _make(self, step: Step, thrift: int) -> Tensors:
+        view, photo = self.views[step.view], self.views[step.view].image()
+        seed, made = view_seed(self.seed, view), {}
+        if not (neighbours := self._neighbours(step)):
+            guide = _unguided
+        elif self.perceptual is None:
+            target = warped_target(photo, neighbours)
+            made["detail"] = target.detail
+            latent = self.sampler.codec.encode(self._padded(target.image))
+            guide = pull_toward(latent, self.settings.pull * self._padded(target.trust))
+        else:
+            guide = self._paper_guide(neighbours, self.perceptual, seed, thrift)
 
         def cancellable(denoiser: Denoiser) -> Denoiser:
             def polled(x: Tensor, sigma: float) -> Tensor:
@@ -79,36 +119,50 @@ class _ViewEditor:
 
             return guide(polled)
 
-        latent = self.sampler.sample(self._padded(photo), seed, cancellable)
+        latent = self.sampler.sample(self._padded(photo), seed, cancellable, batched=thrift == 1)
         image = self.sampler.codec.decode(latent)[:, : photo.shape[1], : photo.shape[2]].cpu()
-        if not image.isfinite().all():
+        if not (latent.isfinite().all() and image.isfinite().all()):
             raise MVEditError(
                 f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
                 "or run the model at a higher precision."
             )
-        self.edited[index] = view.with_image(image, self._scratch)
-        self.host.progress.preview(image)
+        return made | {"image": image}
 
-    def _neighbour(self, index: int, match: Match) -> Neighbour:
-        detail = self._details[index]().get("detail")
-        return Neighbour(self.views[index].image(), self.edited[index].image(), match, detail)
+    def _neighbours(self, step: Step) -> list[Neighbour]:
+        if self.matches is None:
+            return []
+        try:
+            return [
+                Neighbour(
+                    self.views[other].image(),
+                    self.edited[other].image(),
+                    self.matches.between(step.view, other),
+                    self._details[other]().get("detail"),
+                )
+                for other in step.neighbours
+            ]
+        finally:
+            self.matches.matcher.release()  # it loads again if the cache has lost a match
 
-    def _guide(self, index: int, photo: Tensor, neighbours: list[Neighbour], seed: int) -> Guide:
-        codec = self.sampler.codec
-        if not neighbours:
-            return lambda denoiser: denoiser
-        if self.perceptual is None:
-            target = warped_target(photo, neighbours)
-            self._details[index] = self._scratch.keep(f"detail-{index}", {"detail": target.detail})
-            latent = codec.encode(self._padded(target.image))
-            return pull_toward(latent, self.settings.pull * self._padded(target.trust))
+    def _paper_guide(
+        self, neighbours: list[Neighbour], perceptual: Perceptual, seed: int, thrift: int
+    ) -> Guide:
         paper, generator = self.settings.paper, torch.Generator().manual_seed(seed)
+        batch = max(1, (8 if self.host.device.type == "cpu" else 128) // thrift)
         with gradients():
-            loss = ConsistencyLoss(neighbours, paper, self.perceptual, self.host, generator)
+            loss = ConsistencyLoss(neighbours, paper, perceptual, self.host, generator, batch)
         below = (
             self.sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
         )
-        return universal_guidance(loss, codec, paper, below)
+        return universal_guidance(loss, self.sampler.codec, paper, below)
 
     def _padded(self, image: Tensor) -> Tensor:  # [C, H, W]
         return pad_to_multiple(image, self.sampler.codec.multiple)
+
+
+def _unguided(denoiser: Denoiser) -> Denoiser:
+    return denoiser
+
+
+def _for_keeping(made: Tensors) -> Tensors:
+    return made | {"image": to_bytes(made["image"])}

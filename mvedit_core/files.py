@@ -3,41 +3,68 @@
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import MVEditError
 
+DRAFTS = ".mvedit-*.part"
+
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def staged(path: Path, replace: bool = False) -> Iterator[Path]:
     """Yield a hidden name to write as a file or folder. It becomes `path` on success.
 
     A folder that is already there may be a mount or a shell's directory, so it is filled in place.
     """
     in_place = path.is_dir()
-    draft = (path if in_place else path.parent) / f".{uuid.uuid4().hex[:12]}.part"
-    draft.parent.mkdir(parents=True, exist_ok=True)
+    place = path if in_place else path.parent
+    family = DRAFTS.replace("*", f"{zlib.crc32(os.fsencode(path.name)):08x}-*")
+    draft = place / family.replace("*", uuid.uuid4().hex[:8])
     try:
+        place.mkdir(parents=True, exist_ok=True)
         yield draft
+        if not replace:
+            require_unused(path)  # it may have been taken during the work
         if in_place and draft.is_dir():
             for entry in sorted(draft.iterdir()):
                 entry.replace(path / entry.name)
         else:
             draft.replace(path)
+        for abandoned in [] if replace else list(place.glob(family)):  # by a killed run
+            remove(abandoned)
+    except OSError as error:
+        raise MVEditError(
+            f"Could not write {path}: {error.strerror or error}. Put that right and run the job "
+            "again; it goes on where it stopped."
+        ) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    """A file or folder of ours, as far as it can be removed."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 def require_unused(path: Path) -> None:
-    """Check, before the work, that a result can go here without overwriting anything."""
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    """Check that a result can go here without overwriting anything."""
+    is_empty = path.is_dir() and all(entry.match(DRAFTS) for entry in path.iterdir())
+    if os.path.lexists(path) and not is_empty:
         raise MVEditError(f"{path} already exists. Choose a new name, or move it away first.")
     nearest = next((place for place in (path, *path.parents) if place.exists()), path)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise MVEditError(f"{path} cannot be written: {nearest} is not a writable folder.")
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """Changes when the file does, without reading it."""
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def unquoted(text: str) -> str:

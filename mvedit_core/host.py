@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +34,12 @@ class Host:
     temporary_folder: Path = field(default_factory=lambda: Path(tempfile.gettempdir()))
     # Asks the host to free this many bytes on the device.
     reserve: Callable[[int], object] = lambda size: None
+    # Puts a model, which needs this many more bytes to run, under the host's memory manager.
+    manage: Callable[[torch.nn.Module, int], AbstractContextManager[object]] = lambda *_: (
+        nullcontext()
+    )
+    # How often training is saved: the most work that a stop can cost.
+    checkpoint_seconds: float = 5.0
 
 
 @contextmanager

@@ -3,25 +3,27 @@
 from pathlib import Path
 from typing import Any
 
-from .capture.loading import read_capture
-from .splats.files import read_splat
+from .capture.loading import CAMERA_SUFFIXES, read_capture
+from .host import Host
+from .splats.files import read_stored_splat
 
 
 def is_splat(path: Path) -> bool:
-    return path.suffix.lower() == ".ply" or (path.is_file() and path.suffix.lower() != ".json")
+    return path.is_file() and path.suffix.lower() not in {*CAMERA_SUFFIXES, ".zip"}
 
 
-def describe(path: Path) -> dict[str, Any]:
+def describe(path: Path, host: Host) -> dict[str, Any]:
     if is_splat(path):
-        splat = read_splat(path)
-        bounds = [splat.means.amin(0).tolist(), splat.means.amax(0).tolist()]
+        stored = read_stored_splat(path, host)
+        splat = stored.cleaned(path.name)
         return {
             "kind": "splat",
             "count": len(splat),
+            "dropped": len(stored) - len(splat),
             "sh_degree": splat.sh_degree,
-            "bounds": bounds,
+            "bounds": [splat.means.amin(0).tolist(), splat.means.amax(0).tolist()],
         }
-    capture = read_capture(path)
+    capture = read_capture(path, host)
     views = [
         {"name": p.name, **vars(p.camera), "world_to_camera": p.camera.world_to_camera.tolist()}
         for p in capture.photos

@@ -103,36 +103,44 @@ def run_job(
         edited = edit_views(views, matches, sampler, host, settings.guidance, settings.seed)
         sets["edited consistently" if guided else "edited alone"] = edited
     del sampler  # its memory goes to the splat
-    with timed("output"), staged(out) as draft:
-        write_transforms(edited, draft, host.progress)
+    tuned = None
+    if settings.epochs and splat is not None:
+        with timed("fine-tuning"):
+            tuned = finetune_splat(splat, edited, host, settings.epochs, settings.seed)
 
-    shown = evenly(len(views), _SHEET_COLUMNS)
+    with staged(out) as draft:
+        with timed("output"):
+            _write_results(sets, tuned, draft, host)
+            findings = _findings(sets, matches, settings.guidance.neighbours)
+        size = max(max(camera.width, camera.height) for camera in views.cameras)
+        report = {
+            "version": REPORT_VERSION,
+            "settings": asdict(settings) | {"size": size},
+            "device": str(host.device),
+            "rasteriser": None if splat is None else choose_rasteriser(host).name,
+            "views": len(views),
+            "seconds": timed.seconds,
+            **findings,
+        }
+        (draft / "report.json").write_text(json.dumps(report, indent=2))
+    return report
+
+
+def _write_results(
+    sets: dict[str, Views], splat: Gaussians | None, folder: Path, host: Host
+) -> None:
+    edited = list(sets.values())[-1]
+    write_transforms(edited, folder, host.progress)
+    shown = evenly(len(edited), _SHEET_COLUMNS)
     rows: dict[str, Iterable[Tensor]] = {
         name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
     }
-    if settings.epochs and splat is not None:
-        with timed("fine-tuning"):
-            splat = finetune_splat(splat, edited, host, settings.epochs, settings.seed)
-        with timed("output"):
-            write_splat(splat, out / "splat.ply")
-            write_flythrough(splat, views.cameras, out / "flythrough.mp4", host)
-            canvases = render(splat, views.subset(shown).cameras, host.device)
-            rows["Edited splat"] = [canvas[:3] for canvas in canvases]
-    with timed("output"):
-        write_sheet(rows, out / "sheet.jpg")
-        findings = _findings(sets, matches, settings.guidance.neighbours)
-    report = {
-        "version": REPORT_VERSION,
-        "settings": asdict(settings) | {"size": max(max(c.width, c.height) for c in views.cameras)},
-        "device": str(host.device),
-        "rasteriser": None if splat is None else choose_rasteriser(host.device).name,
-        "views": len(views),
-        "seconds": timed.seconds,
-        **findings,
-    }
-    with staged(out / "report.json") as draft:
-        draft.write_text(json.dumps(report, indent=2))
-    return report
+    if splat is not None:
+        write_splat(splat, folder / "splat.ply")
+        write_flythrough(splat, edited.cameras, folder / "flythrough.mp4", host)
+        canvases = render(splat, edited.subset(shown).cameras, host)
+        rows["Edited splat"] = [canvas[:3] for canvas in canvases]
+    write_sheet(rows, folder / "sheet.jpg")
 
 
 def _findings(sets: dict[str, Views], matches: Matches | None, neighbours: int) -> dict[str, Any]:

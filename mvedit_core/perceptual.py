@@ -1,6 +1,7 @@
 """LPIPS (Zhang et al. 2018) on a VGG16 trunk."""
 
 import warnings
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
@@ -12,14 +13,15 @@ from .host import Host, gradients
 from .weights import VGG16
 
 MIN_SIDE = 16
+_WORKING_BYTES = 2**30
 
 
 class Perceptual:
     """Lives on the host's device for the length of one job."""
 
     def __init__(self, host: Host) -> None:
-        import lpips
-
+        lpips = host.progress.wait_for(lambda: import_module("lpips"))
+        host.reserve(_WORKING_BYTES)
         with gradients(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # lpips calls torchvision with a deprecated argument
             with torch.device("meta"):

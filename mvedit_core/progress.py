@@ -1,9 +1,12 @@
 """How a job reports what it is doing, and how it is cancelled."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any, TypeVar
 
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -21,11 +24,38 @@ class Progress:
     def poll(self) -> None:
         """Called often inside one long unit of work."""
 
-    def track(self, stage: str, items: Sequence[T]) -> Iterator[T]:
-        for done, item in enumerate(items):
+    def track(self, stage: str, items: Sequence[T], start: int = 0) -> Iterator[T]:
+        for done in range(start, len(items)):
             self.update(stage, done, len(items))
-            yield item
+            yield items[done]
         self.update(stage, len(items), len(items))
+
+    def wait_for(self, work: Callable[[], T]) -> T:
+        """Poll during a call that cannot. After a cancel it runs on, so it must be harmless."""
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+        Thread(target=run, daemon=True).start()
+        while not wait([future], timeout=0.1).done:
+            self.poll()
+        return future.result()
+
+
+class Polling(TorchFunctionMode):
+    """Polls before every torch operation, which lets a library's model be cancelled."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.progress = progress
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.progress.poll()
+        return func(*args, **(kwargs or {}))
 
 
 class TerminalProgress(Progress):
@@ -36,7 +66,7 @@ class TerminalProgress(Progress):
 
     def update(self, stage: str, done: int, total: int) -> None:
         if stage not in self._bars:
-            self._bars[stage] = tqdm(desc=stage, total=total, mininterval=0.5)
+            self._bars[stage] = tqdm(desc=stage, total=total, initial=done, mininterval=0.5)
         bar = self._bars[stage]
         bar.update(done - bar.n)
         if done >= total:

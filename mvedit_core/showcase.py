@@ -8,7 +8,6 @@ from torch import Tensor
 
 from .capture.camera import Camera
 from .capture.tour import tour
-from .files import staged
 from .host import Host
 from .images import to_pil
 from .splats.gaussians import Gaussians
@@ -31,21 +30,20 @@ def write_sheet(rows: dict[str, Iterable[Tensor]], path: Path) -> None:  # pictu
         draw.text((2 * _GAP, line * height + _GAP), label, "white", font)
         for column, cell in enumerate(row):
             sheet.paste(cell, (_GAP + column * width, line * height + _LABEL))
-    with staged(path) as draft:
-        sheet.save(draft, "JPEG", quality=92)
+    sheet.save(path, "JPEG", quality=92)
 
 
 def write_flythrough(splat: Gaussians, cameras: list[Camera], path: Path, host: Host) -> None:
     import av
 
     route = tour(cameras, _FRAMES)
-    with staged(path) as draft, av.open(draft, "w", format="mp4") as video:
+    with av.open(path, "w", format="mp4") as video:
         stream = video.add_stream("h264", _FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
         # H.264 in the form that every player takes needs even sides.
         stream.width, stream.height = (
             side + side % 2 for side in (route[0].width, route[0].height)
         )
         stream.pix_fmt = "yuv420p"
-        for canvas in render(splat, host.progress.track("Fly-through", route), host.device):
+        for canvas in render(splat, host.progress.track("Fly-through", route), host):
             video.mux(stream.encode(av.VideoFrame.from_image(to_pil(canvas[:3]))))
         video.mux(stream.encode())

@@ -2,22 +2,33 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
+import time
 import weakref
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
+import psutil
 from safetensors.torch import load, save
 from torch import Tensor
 
-from .files import staged
+from .errors import MVEditError
+from .files import DRAFTS, remove, staged
 
 Tensors = dict[str, Tensor]
 VERSION = 1  # raise it when the same inputs start to give other entries
+_DRAFT_SECONDS = 3600  # an older draft was left by a killed process
+
+
+def sha256_of(path: Path) -> str:
+    state = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            state.update(block)
+    return state.hexdigest()
 
 
 def digest(*parts: object) -> str:
@@ -29,60 +40,117 @@ def digest(*parts: object) -> str:
         if isinstance(part, np.ndarray):
             state.update(f"{part.dtype}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).ravel().data)
-        elif isinstance(part, Path):
-            state.update(hashlib.sha256(part.read_bytes()).digest())
         else:
-            state.update(f"{part!r}\0".encode())
+            state.update(f"{sha256_of(part) if isinstance(part, Path) else part!r}\0".encode())
     return state.hexdigest()[:32]
 
 
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}.{name}": value for name, value in tensors.items()}
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    """What `prefixed` put in."""
+    start = f"{prefix}."
+    return {n.removeprefix(start): value for n, value in tensors.items() if n.startswith(start)}
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "little")
+
+
 def _write(path: Path, tensors: Tensors) -> int:
-    with staged(path) as draft:
-        return draft.write_bytes(save({k: v.cpu().contiguous() for k, v in tensors.items()}))
+    """A checksum, then the tensors as safetensors."""
+    data = save({name: value.detach().cpu().contiguous() for name, value in tensors.items()})
+    with staged(path, replace=True) as draft, draft.open("wb") as file:
+        return file.write(_checksum(data)) + file.write(data)
+
+
+def _read(path: Path) -> Tensors | None:
+    """None if the file is missing or damaged."""
+    with suppress(OSError), path.open("rb") as file:
+        checksum, data = file.read(4), file.read()
+        if data and checksum == _checksum(data):
+            return load(data)
+    return None
 
 
 class Store:
     """Keeps the most recently used entries, up to `budget` bytes."""
 
-    def __init__(self, folder: Path, budget: int = 10 * 2**30) -> None:
-        self.folder, self.budget = folder, budget
+    def __init__(self, folder: Path, budget: int | None = None) -> None:
+        self.folder, self.budget = folder, _default_budget() if budget is None else budget
         self._until_pruning = 0
 
     def get(self, key: str, build: Callable[[], Tensors]) -> Tensors:
         """The entry, on the CPU. `build` runs only if it is missing or damaged."""
-        path = self.folder / f"v{VERSION}-{key}.safetensors"
-        with suppress(FileNotFoundError, SafetensorError):
-            os.utime(path)
-            return load(path.read_bytes())
-        tensors = {name: tensor.detach().cpu() for name, tensor in build().items()}
-        self._until_pruning -= _write(path, tensors)
+        if (tensors := self.find(key)) is None:
+            tensors = {name: tensor.detach().cpu() for name, tensor in build().items()}
+            self.put(key, tensors)
+        return tensors
+
+    def find(self, key: str) -> Tensors | None:
+        with suppress(OSError):
+            os.utime(self._path(key))
+        return _read(self._path(key))
+
+    def put(self, key: str, tensors: Tensors) -> None:
+        self._until_pruning -= _write(self._path(key), tensors)
         if self._until_pruning < 0:
             self._until_pruning = self.budget // 20
             self._prune()
-        return tensors
+
+    def drop(self, key: str) -> None:
+        remove(self._path(key))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"v{VERSION}-{key}.entry"
 
     def _prune(self) -> None:
         entries = []
-        for path in self.folder.glob("v*-*.safetensors"):
+        for path in self.folder.iterdir():
             with suppress(FileNotFoundError):  # another process may be pruning too
                 status = path.stat()
-                entries.append((status.st_mtime_ns, status.st_size, path))
+                if path.match("v*-*.entry"):
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+                elif path.match(DRAFTS) and time.time() - status.st_mtime > _DRAFT_SECONDS:
+                    remove(path)
         room = self.budget - self._until_pruning
         for _, size, path in sorted(entries, reverse=True):
             room -= size
             if room < 0:
-                path.unlink(missing_ok=True)
+                remove(path)
+
+
+def _default_budget() -> int:
+    text = os.environ.get("MVEDIT_CACHE_GB", "10").strip()
+    if not (text.isdecimal() and int(text)):
+        raise MVEditError(f'MVEDIT_CACHE_GB is "{text}". Set it to a whole number, such as 10.')
+    return int(text) * 10**9
 
 
 class Scratch:
-    """Holds results that cannot be rebuilt, on disk, for as long as anything refers to them."""
+    """A temporary folder, for what must outlive the cache. It lasts while anything refers to it."""
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)
-        self.folder = Path(tempfile.mkdtemp(prefix="mvedit-", dir=parent))
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        for other in parent.glob("mvedit-scratch-*-*"):  # those of killed processes
+            owner = other.name.split("-")[2]
+            if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+                remove(other)
+        self.folder = Path(tempfile.mkdtemp(prefix=f"mvedit-scratch-{os.getpid()}-", dir=parent))
+        weakref.finalize(self, remove, self.folder)
 
     def keep(self, key: str, tensors: Tensors) -> Callable[[], Tensors]:
         """Write `tensors`, and return the function that reads them back."""
         _write(self.folder / key, tensors)
-        return lambda: load((self.folder / key).read_bytes())
+
+        def read() -> Tensors:
+            if (found := _read(self.folder / key)) is None:
+                raise MVEditError(
+                    f"The temporary folder {self.folder} was emptied while in use. Run the job "
+                    "again; in ComfyUI, free the node cache first."
+                )
+            return found
+
+        return read

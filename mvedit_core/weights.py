@@ -5,13 +5,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from .errors import MVEditError
+from .files import staged, stamp
 from .host import Host
-from .progress import Progress
+from .memory import is_out_of_memory
+from .store import Tensors, digest, sha256_of
+
+_MEGABYTE = 2**20
+
+
+def has_hash(path: Path, sha256: str, host: Host) -> bool:
+    """The file is read only the first time, and whenever it has changed."""
+
+    def build() -> Tensors:
+        return {"equal": torch.tensor(host.progress.wait_for(lambda: sha256_of(path)) == sha256)}
+
+    return bool(host.store.get(digest("hash", stamp(path), sha256), build)["equal"])
 
 
 @dataclass(frozen=True)
@@ -22,22 +35,13 @@ class Weights:
 
     def fetch(self, host: Host) -> Path:
         """The file in one of the host's model folders, downloaded if it is in none."""
-        for folder in host.weight_folders:
-            if (folder / self.filename).is_file():
-                return folder / self.filename
-        import pooch
-
-        folder = host.weight_folders[0]
-        bar: Any = _DownloadBar(f"Downloading {self.filename}", host.progress)
-        downloader: Any = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=120)
-        try:
-            pooch.retrieve(self.url, self.sha256, self.filename, folder, downloader=downloader)
-        except (OSError, ValueError) as error:
-            raise MVEditError(
-                f"Could not download {self.filename} ({error}). "
-                f"Get it from {self.url} and save it as {folder / self.filename}."
-            ) from error
-        return folder / self.filename
+        places = [folder / self.filename for folder in host.weight_folders]
+        path = next((place for place in places if place.is_file()), None)
+        if path is None:
+            self._download(path := places[0], host)
+        elif self.sha256 and not has_hash(path, self.sha256, host):
+            raise self._damaged(path)
+        return path
 
     @contextmanager
     def reading(self, host: Host) -> Iterator[Path]:
@@ -46,25 +50,39 @@ class Weights:
         try:
             yield path
         except (RuntimeError, EOFError, OSError, UnpicklingError, SafetensorError) as error:
-            raise MVEditError(f"{path} is damaged. Get it again from {self.url}.") from error
+            if is_out_of_memory(error):
+                raise
+            raise self._damaged(path) from error
 
+    def _damaged(self, path: Path) -> MVEditError:
+        return MVEditError(f"{path} is damaged. Delete it, or get it again from {self.url}.")
 
-class _DownloadBar:
-    """The progress bar interface that pooch drives, reporting in megabytes."""
+    def _download(self, path: Path, host: Host) -> None:
+        import requests
 
-    def __init__(self, stage: str, progress: Progress) -> None:
-        self.stage, self.progress = stage, progress
-        self.done = self.total = 0
-
-    def update(self, size: int) -> None:
-        self.done += size
-        self.progress.update(self.stage, min(self.done, self.total) >> 20, (self.total >> 20) + 1)
-
-    def reset(self) -> None:
-        self.done = 0
-
-    def close(self) -> None:
-        self.progress.update(self.stage, (self.total >> 20) + 1, (self.total >> 20) + 1)
+        stage, progress = f"Downloading {self.filename}", host.progress
+        with staged(path) as draft, draft.open("wb") as file:
+            try:
+                response = progress.wait_for(
+                    lambda: requests.get(self.url, stream=True, timeout=120)
+                )
+                response.raise_for_status()
+                total = int(response.headers.get("content-length", 0)) // _MEGABYTE + 1
+                blocks = response.iter_content(_MEGABYTE)
+                while block := progress.wait_for(lambda: next(blocks, b"")):
+                    file.write(block)
+                    progress.update(stage, min(file.tell() // _MEGABYTE, total - 1), total)
+                file.flush()
+                if self.sha256 not in {None, sha256_of(draft)}:
+                    raise ValueError("it does not have the published hash")
+                if "html" in response.headers.get("content-type", ""):
+                    raise ValueError("a web page came in its place")
+            except (requests.RequestException, ValueError) as error:
+                raise MVEditError(
+                    f"Could not download {self.filename} ({error}). "
+                    f"Get it from {self.url} and save it as {path}."
+                ) from error
+            progress.update(stage, total, total)
 
 
 _ROMA = "https://github.com/Parskatt/storage/releases/download/roma"

@@ -6,7 +6,13 @@ from pathlib import Path
 import torch
 from comfy_api.latest import io, ui
 
-from ..mvedit_core.capture.loading import DEFAULT_SIZE, MIN_SIZE, load_views, read_capture
+from ..mvedit_core.capture.loading import (
+    CAMERA_FILES,
+    DEFAULT_SIZE,
+    MIN_SIZE,
+    load_views,
+    read_capture,
+)
 from ..mvedit_core.capture.views import Views, evenly
 from ..mvedit_core.garden import scene
 from . import folders
@@ -15,8 +21,10 @@ from .sockets import CATEGORY, ViewsSocket
 
 
 def _is_capture(path: Path) -> bool:
-    signs = ("transforms.json", "sparse", "colmap/sparse", "cameras.bin", "cameras.txt")
-    return os.path.isdir(path) and any(os.path.exists(path / sign) for sign in signs)
+    if not os.path.isdir(path):
+        return path.suffix.lower() == ".zip"
+    signs = (*CAMERA_FILES, "sparse", "colmap/sparse", "cameras.bin", "cameras.txt")
+    return any(os.path.exists(path / sign) for sign in signs)
 
 
 class LoadMultiView(io.ComfyNode):
@@ -26,12 +34,12 @@ class LoadMultiView(io.ComfyNode):
             node_id="LoadMultiView",
             display_name="Load Multi-View Capture",
             category=CATEGORY,
-            description="Loads photos with their cameras, from COLMAP or transforms.json.",
+            description="Loads photos with their cameras: COLMAP, NeRF, LLFF or 3DGS.",
             inputs=[
                 io.Combo.Input(
                     "capture",
                     folders.listing(_is_capture),
-                    tooltip=f"A folder {folders.WHERE}.",
+                    tooltip=f"A folder or zip {folders.WHERE}.",
                 ),
                 io.Int.Input(
                     "size",
@@ -54,7 +62,7 @@ class LoadMultiView(io.ComfyNode):
 
     @classmethod
     def execute(cls, capture: str, size: int) -> io.NodeOutput:
-        stored = read_capture(folders.resolve(capture))
+        stored = read_capture(folders.resolve(capture), comfy_host())
         views = load_views(stored, comfy_host(), size)
         summary = [f"{len(views)} views, {len(views.points)} points.", *stored.remarks()]
         return io.NodeOutput(views, ui=ui.PreviewText("\n".join(summary)))

@@ -7,32 +7,35 @@ from pathlib import Path
 import folder_paths
 
 from ..mvedit_core.capture.folder import walk
+from ..mvedit_core.capture.loading import CAMERA_SUFFIXES
 from ..mvedit_core.errors import MVEditError
-from ..mvedit_core.files import unquoted
+from ..mvedit_core.files import stamp, unquoted
 from ..mvedit_core.store import digest
 
 # Keys of extra_model_paths.yaml.
 MODELS, CAPTURES = "mvedit", "mvedit_captures"
-WHERE = f"in ComfyUI's input folder, or in one that extra_model_paths.yaml lists as {CAPTURES}"
+WHERE = f"in ComfyUI's input or output folder, or under {CAPTURES} in extra_model_paths.yaml"
 _LISTED_DEPTH = 3
+_OUTPUT = " [output]"
 
 
 def register_folders() -> None:
     folder_paths.add_model_folder_path(MODELS, os.path.join(folder_paths.models_dir, MODELS))
 
 
-def _roots() -> list[Path]:
+def _roots() -> list[tuple[Path, str]]:
+    """Each folder, and the ending that ComfyUI gives to the names in it."""
     configured = folder_paths.folder_names_and_paths.get(CAPTURES, ([], set()))[0]
-    return [
-        Path(os.path.abspath(root)) for root in (folder_paths.get_input_directory(), *configured)
-    ]
+    roots = [(root, "") for root in (folder_paths.get_input_directory(), *configured)]
+    roots.append((folder_paths.get_output_directory(), _OUTPUT))
+    return [(Path(os.path.abspath(root)), ending) for root, ending in roots]
 
 
 def resolve(name: str) -> Path:
     """The one path check. Links that the owner put in these folders are followed; `..` is not."""
-    relative = unquoted(name).replace("\\", "/")
-    for root in _roots():
-        path = Path(os.path.abspath(root / relative))
+    relative = unquoted(name).replace("\\", "/").removesuffix(" [input]")
+    for root, ending in _roots():
+        path = Path(os.path.abspath(root / relative.removesuffix(ending)))
         if relative and path.is_relative_to(root) and os.path.exists(path):
             return path
     raise MVEditError(f'"{name}" was not found. It must be {WHERE}.')
@@ -51,19 +54,18 @@ def fingerprint(name: str | None) -> str | float:
     if name is None:
         return float("nan")  # linked, so unknown: never equal to the last run's
     path = resolve(name)
-    path = path.parent if path.suffix == ".json" else path
-    files = [file for file in walk(path) if file.exists()] if path.is_dir() else [path]
-    return digest(*((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
+    path = path.parent if path.is_file() and path.suffix.lower() in CAMERA_SUFFIXES else path
+    return digest(*map(stamp, walk(path) if path.is_dir() else [path]))
 
 
 def listing(wanted: Callable[[Path], bool]) -> list[str]:
     """The names for a drop-down. Deeper ones still load through the API."""
     names = set()
-    for root in _roots():
+    for root, ending in _roots():
         level = [root]
         for _ in range(_LISTED_DEPTH + 1):
             found = set(filter(wanted, level))
-            names |= {path.relative_to(root).as_posix() for path in found}
+            names |= {path.relative_to(root).as_posix() + ending for path in found}
             folders = [path for path in level if path not in found and os.path.isdir(path)]
             level = [child for folder in folders for child in folder.glob("[!.]*")]
     return sorted(names)

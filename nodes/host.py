@@ -1,12 +1,16 @@
 """ComfyUI as the library's host."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import comfy.model_management as memory
 import comfy.utils
 import folder_paths
-from torch import Tensor
+import torch
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor, nn
 
 from ..mvedit_core.host import Host
 from ..mvedit_core.images import to_pil
@@ -44,13 +48,32 @@ def _store() -> Store:
     return Store(Path(folder_paths.get_system_user_directory("cache")) / "mvedit")
 
 
+@torch.inference_mode()  # as ComfyUI's models were made
+def _reserve(size: int) -> None:
+    memory.free_memory(size, memory.get_torch_device())
+
+
+def managed(module: nn.Module) -> ModelPatcher:
+    return ModelPatcher(module, memory.get_torch_device(), memory.unet_offload_device())
+
+
+@contextmanager
+def _loaded(module: nn.Module, working_bytes: int) -> Iterator[None]:
+    patcher = managed(module)
+    memory.load_models_gpu([patcher], working_bytes, force_full_load=True)
+    try:
+        yield
+    finally:
+        memory.unload_model_and_clones(patcher)
+
+
 def comfy_host() -> Host:
-    device = memory.get_torch_device()
     return Host(
-        device,
+        memory.get_torch_device(),
         ComfyProgress(),
         _store(),
         tuple(map(Path, folder_paths.get_folder_paths(MODELS))),
         Path(folder_paths.get_temp_directory()),
-        reserve=lambda size: memory.free_memory(size, device),
+        _reserve,
+        _loaded,
     )

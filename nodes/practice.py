@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..mvedit_core.editors.practice.editor import encode_instruction, load_networks
 from ..mvedit_core.editors.practice.networks import FACTOR, LATENT_CHANNELS, betas
+from .host import managed
 
 
 class _LatentFormat(latent_formats.LatentFormat):
@@ -58,7 +59,7 @@ class PracticeVAE:
 
     def __init__(self, autoencoder: nn.Module) -> None:
         self.first_stage_model: Any = autoencoder
-        self.patcher = _managed(autoencoder)
+        self.patcher = managed(autoencoder)
         self.device = self.patcher.load_device
 
     def spacial_compression_encode(self) -> int:
@@ -78,11 +79,7 @@ class PracticeVAE:
         return coder(batch.to(self.device, self.vae_dtype)).to(memory.intermediate_device())
 
 
-def _managed(module: nn.Module) -> ModelPatcher:
-    return ModelPatcher(module, memory.get_torch_device(), memory.unet_offload_device())
-
-
 def load_practice_editor() -> tuple[ModelPatcher, PracticeClip, PracticeVAE]:
     networks = load_networks()
-    model = _managed(PracticeModel(networks.denoiser))
+    model = managed(PracticeModel(networks.denoiser))
     return model, PracticeClip(), PracticeVAE(networks.autoencoder)

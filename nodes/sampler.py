@@ -77,6 +77,7 @@ class ComfySampler:
         guide: Guide,
         start: Tensor | None = None,  # [1, C, h, w]
         fraction: float = 0.0,
+        batched: bool = True,
     ) -> Tensor:  # [1, C, h, w]
         def wrapper(executor: Any, x: Tensor, sigmas: Tensor, options: Any, *more: Any) -> Tensor:
             def denoiser(x: Tensor, sigma: float) -> Tensor:
@@ -88,8 +89,16 @@ class ComfySampler:
 
             return guide(denoiser)(x, float(sigmas[0]))
 
-        self.model.remove_wrappers_with_key(WrappersMP.PREDICT_NOISE, "mvedit")
-        self.model.add_wrapper_with_key(WrappersMP.PREDICT_NOISE, "mvedit", wrapper)
+        def split(executor: Any, model: Any, conds: list[Any], *more: Any) -> list[Tensor]:
+            batches = [conds] if batched else [[cond] for cond in conds]
+            return [result for batch in batches for result in executor(model, batch, *more)]
+
+        for kind, ours in (
+            (WrappersMP.PREDICT_NOISE, wrapper),
+            (WrappersMP.CALC_COND_BATCH, split),
+        ):
+            self.model.remove_wrappers_with_key(kind, "mvedit")
+            self.model.add_wrapper_with_key(kind, "mvedit", ours)
         source = self.codec.raw_latent(image)
         both, image_only = (
             node_helpers.conditioning_set_values(text, {"concat_latent_image": source})

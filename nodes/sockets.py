@@ -15,7 +15,7 @@ def from_splat(splat: Types.SPLAT) -> Gaussians:
         raise MVEditError(f"This SPLAT is a batch of {len(splat.positions)}. Give one splat.")
     count = None if splat.counts is None else int(splat.counts[0])
     parts = (splat.positions, splat.scales, splat.rotations, splat.opacities[..., 0], splat.sh)
-    return Gaussians.from_activated(*(part[0, :count].cpu() for part in parts))
+    return Gaussians.from_activated(*(part[0, :count].cpu() for part in parts)).cleaned("the SPLAT")
 
 
 def to_splat(g: Gaussians) -> Types.SPLAT:

@@ -1,12 +1,14 @@
 """Nodes that load, train and save splats."""
 
+import os
+from itertools import count
 from pathlib import Path
 
 import folder_paths
-from comfy_api.latest import Types, io
+from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.splats.files import read_splat, write_splat
+from ..mvedit_core.splats.files import FORMATS, read_stored_splat, write_splat
 from ..mvedit_core.splats.training import EPOCHS, finetune_splat, train_splat
 from . import folders
 from .host import comfy_host
@@ -18,13 +20,13 @@ class LoadSplat(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return io.Schema(
             node_id="MVEditLoadSplat",
-            display_name="Load Splat (PLY)",
+            display_name="Load Splat",
             category=CATEGORY,
-            description="Loads a 3DGS PLY file, with all of its view-dependent colour.",
+            description="Loads a PLY, compressed PLY, .splat or SPZ file, with all its SH bands.",
             inputs=[
                 io.Combo.Input(
                     "file",
-                    folders.listing(lambda path: path.suffix.lower() == ".ply"),
+                    folders.listing(lambda path: path.suffix.lower()[1:] in FORMATS),
                     tooltip=f"A file {folders.WHERE}.",
                 )
             ],
@@ -41,7 +43,12 @@ class LoadSplat(io.ComfyNode):
 
     @classmethod
     def execute(cls, file: str) -> io.NodeOutput:
-        return io.NodeOutput(to_splat(read_splat(folders.resolve(file))))
+        stored = read_stored_splat(folders.resolve(file), comfy_host())
+        splat = stored.cleaned(file)
+        summary = f"{len(splat):,} Gaussians, SH degree {splat.sh_degree}."
+        if dropped := len(stored) - len(splat):
+            summary += f" Dropped {dropped:,} that cannot be rendered."
+        return io.NodeOutput(to_splat(splat), ui=ui.PreviewText(summary))
 
 
 class TrainSplat(io.ComfyNode):
@@ -102,7 +109,7 @@ class ExportPLY(io.ComfyNode):
             node_id="ExportPLY",
             display_name="Export Splat (PLY)",
             category=CATEGORY,
-            description="Saves a standard 3DGS PLY in the output folder.",
+            description="Saves a standard 3DGS PLY, or a smaller format, in the output folder.",
             is_output_node=True,
             inputs=[
                 io.Splat.Input("splat", tooltip="The splat to save."),
@@ -111,18 +118,27 @@ class ExportPLY(io.ComfyNode):
                     default="mvedit/splat",
                     tooltip="Its place in the output folder. A counter is added.",
                 ),
+                io.Combo.Input(
+                    "format",
+                    list(FORMATS),
+                    optional=True,
+                    tooltip="ply keeps every value. The others are smaller, and round them.",
+                ),
             ],
             outputs=[io.File3DSplatAny.Output("model_3d", tooltip="For ComfyUI's Preview Splat.")],
         )
 
     @classmethod
-    def execute(cls, splat: Types.SPLAT, filename_prefix: str) -> io.NodeOutput:
+    def execute(
+        cls, splat: Types.SPLAT, filename_prefix: str, format: str = "ply"
+    ) -> io.NodeOutput:
         output = folder_paths.get_output_directory()
         folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(
             filename_prefix, output
         )
-        path = Path(folder, f"{stem}_{counter:05}_.ply")
-        write_splat(from_splat(splat), path)
+        names = (Path(folder, f"{stem}_{number:05}_.{format}") for number in count(counter))
+        path = next(name for name in names if not os.path.lexists(name))
+        comfy_host().progress.wait_for(lambda: write_splat(from_splat(splat), path))
         saved = {"filename": path.name, "subfolder": subfolder, "type": "output"}
         shown = {"3d": [saved], "text": [Path("output", subfolder, path.name).as_posix()]}
         return io.NodeOutput(Types.File3D(str(path)), ui=shown)

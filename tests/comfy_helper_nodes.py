@@ -1,5 +1,9 @@
 """Nodes that the tests add to the real server. They prepare models; they replace nothing."""
 
+import gc
+import json
+import zlib
+
 import comfy.sd1_clip
 import folder_paths
 import torch
@@ -90,9 +94,58 @@ class MoveWeights(io.ComfyNode):
         return io.NodeOutput(model, vae)
 
 
+class LimitBatch(io.ComfyNode):
+    """Makes the allocator fail for batches of more than `rows`."""
+
+    @classmethod
+    def define_schema(cls):
+        inputs = [io.Model.Input("model"), io.Int.Input("rows")]
+        return io.Schema("LimitBatch", inputs=inputs, outputs=[io.Model.Output()])
+
+    @classmethod
+    def execute(cls, model, rows):
+        def limited(apply, call):
+            torch.empty(2**60 * (len(call["input"]) > rows), dtype=torch.uint8)
+            return apply(call["input"], call["timestep"], **call["c"])
+
+        (model := model.clone()).set_model_unet_function_wrapper(limited)
+        return io.NodeOutput(model)
+
+
+class Report(io.ComfyNode):
+    """torch's global state, checksums of the inputs, and which of the pack's models are alive."""
+
+    @classmethod
+    def define_schema(cls):
+        inputs = [io.AnyType.Input(name, optional=True) for name in ("views", "splat", "model")]
+        return io.Schema("Report", inputs=[io.String.Input("salt"), *inputs], is_output_node=True)
+
+    @classmethod
+    def execute(cls, salt, views=(), splat=None, model=None):
+        def checksum(tensor):
+            return zlib.crc32(tensor.detach().cpu().numpy().tobytes())
+
+        state = [
+            *(checksum(torch.get_rng_state()), torch.get_num_threads(), torch.get_default_dtype()),
+            *(torch.get_default_device(), torch.get_float32_matmul_precision()),
+            *(torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark),
+            *(torch.backends.cudnn.allow_tf32, torch.is_grad_enabled()),
+        ]
+        inputs = [(checksum(view.image()), view.camera.key) for view in views]
+        if splat and model:
+            inputs += [checksum(v) for v in vars(splat).values() if v is not None]
+            inputs += [checksum(weight) for weight in model.model.parameters()]
+            inputs += [model.model_options, model.wrappers, model.additional_models]
+        ours = {"RegressionMatcher", "DinoVisionTransformer", "LPIPS"}
+        gc.collect()
+        alive = sorted({type(thing).__name__ for thing in gc.get_objects()} & ours)
+        text = json.dumps({"torch": state, "inputs": inputs, "alive": alive}, default=str)
+        return io.NodeOutput(ui={"text": [text]})
+
+
 class Helpers(ComfyExtension):
     async def get_node_list(self):
-        return [WriteRandomCheckpoint, MoveWeights]
+        return [WriteRandomCheckpoint, MoveWeights, LimitBatch, Report]
 
 
 def comfy_entrypoint():

@@ -25,8 +25,8 @@ def node(class_type, **inputs):
 
 
 class Server:
-    def __init__(self, base, url):
-        self.base, self.url = base, url
+    def __init__(self, base, url, pid):
+        self.base, self.url, self.pid = base, url, pid
 
     def get(self, route, **parameters):
         response = requests.get(self.url + route, parameters, timeout=120)
@@ -45,7 +45,7 @@ class Server:
         deadline = time.monotonic() + seconds
         while not (history := self.get(f"/history/{job}").json()):
             assert time.monotonic() < deadline, "the job did not end"
-            time.sleep(0.1)
+            time.sleep(0.05)
         return history[job]
 
     def run(self, graph):
@@ -85,7 +85,7 @@ def serve(base, captures, extra_nodes=(), options=()):
     with (base / "log.txt").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=base)
     try:
-        server = Server(base, f"http://127.0.0.1:{port}")
+        server = Server(base, f"http://127.0.0.1:{port}", process.pid)
         for _ in range(600):
             assert process.poll() is None, (base / "log.txt").read_text()
             with suppress(requests.ConnectionError):

@@ -1,5 +1,7 @@
 import os
+import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,6 +17,8 @@ from mvedit_core.splats.files import write_splat
 from mvedit_core.splats.training import train_splat
 from mvedit_core.store import Store
 from mvedit_core.weights import VGG16
+
+ROMA_SIZES = (112, 160)
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -76,6 +80,29 @@ def captures(garden, garden_splat, tmp_path_factory):
     write_transforms(garden, folder / "garden", Progress())
     write_splat(garden_splat, folder / "garden.ply")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pair(garden, captures):
+    write_transforms(garden.subset([0, 1]), captures / "pair", Progress())
+    return garden.subset([0, 1])
+
+
+@pytest.fixture(scope="session")
+def random_roma(tmp_path_factory):
+    """romatch's model on random weights, and a folder with them in the published files."""
+    import romatch
+
+    torch.manual_seed(0)
+    with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
+        model = romatch.roma_indoor(
+            "cpu", {}, {}, *ROMA_SIZES, symmetric=False, use_custom_corr=False
+        )
+    folder = tmp_path_factory.mktemp("roma")
+    torch.save(model.state_dict(), folder / "roma_indoor.pth")
+    torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / "dinov2_vitl14_pretrain.pth")
+    yield model, folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pycolmap
@@ -12,77 +13,28 @@ import torch
 import twin
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import Image
+from spots import (
+    HEIGHT,
+    LENSES,
+    POSE,
+    WIDTH,
+    assert_spot_on_point,
+    colmap_model,
+    load,
+    spot_photo,
+    transforms,
+    write,
+)
 
-from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.camera import inverse_of_pose
+from mvedit_core.capture.loading import read_capture
 from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.errors import MVEditError
 from mvedit_core.images import normalised, pixel_centres, sample
+from mvedit_core.matching.depth import reproject
+from mvedit_core.matching.match import Match
 from mvedit_core.progress import Progress
-
-WIDTH, HEIGHT = 320, 240
-POSE = twin.tilted_camera().world_to_camera
-POINT = np.linalg.inv(POSE)[:3] @ [0.8, -0.55, 2.0, 1]  # near a corner, where lenses distort most
-LENSES = {
-    "PINHOLE": [300, 280, 150, 128],
-    "RADIAL": [300, 150, 128, 0, 0],
-    "SIMPLE_RADIAL": [300, 150, 128, -0.15],
-    "OPENCV": [300, 280, 150, 128, 0.15, -0.05, 0.01, -0.02],
-    "OPENCV_FISHEYE": [300, 280, 150, 128, 0.05, 0.01, 0, 0],
-}
-
-
-def spot_photo(path, model="PINHOLE", scale=1.0, orientation=1):
-    """A dark photo with a bright spot where COLMAP's own camera sees POINT."""
-    camera = pycolmap.Camera(model=model, width=WIDTH, height=HEIGHT, params=LENSES[model])
-    centre = torch.tensor(camera.img_from_cam(POSE[:3] @ [*POINT, 1])) * scale
-    offsets = pixel_centres(round(WIDTH * scale), round(HEIGHT * scale)) - centre
-    spot = 255 * torch.exp(-offsets.square().sum(-1) / (18 * scale**2))
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(spot.round().byte().numpy()).convert("RGB").save(path, exif=exif, quality=98)
-
-
-def colmap_model(folder, names, model="PINHOLE", binary=False):
-    folder.mkdir(parents=True)
-    x, y, z, w = pycolmap.Rotation3d(POSE[:3, :3]).quat
-    pose = " ".join(map(str, [w, x, y, z, *POSE[:3, 3]]))
-    lens = " ".join(map(str, LENSES[model]))
-    (folder / "cameras.txt").write_text(f"1 {model} {WIDTH} {HEIGHT} {lens}\n")
-    lines = [f"{number} {pose} 1 {name}\n\n" for number, name in enumerate(names, 1)]
-    (folder / "images.txt").write_text("# photos\n" + "".join(lines), encoding="utf-8")
-    (folder / "points3D.txt").write_text(f"1 {' '.join(map(str, POINT))} 10 20 30 0\n")
-    if binary:
-        reconstruction = pycolmap.Reconstruction(folder)
-        for path in folder.iterdir():
-            path.unlink()
-        reconstruction.write_binary(folder)
-
-
-def transforms(names, **more):
-    matrix = (np.linalg.inv(POSE) @ np.diag([1, -1, -1, 1])).tolist()
-    frames = [{"file_path": name, "transform_matrix": matrix} for name in names]
-    intrinsics = dict(zip(("fl_x", "fl_y", "cx", "cy"), LENSES["PINHOLE"], strict=True))
-    return {"w": WIDTH, "h": HEIGHT, **intrinsics, "frames": frames, **more}
-
-
-def write(folder, document):
-    (folder / "transforms.json").write_text(json.dumps(document))
-
-
-def assert_spot_on_point(views):
-    for view in views:
-        light = (view.image()[1] - 0.1).clamp(min=0)[..., None]
-        spot = (light * pixel_centres(view.camera.width, view.camera.height)).sum(
-            (0, 1)
-        ) / light.sum()
-        expected = view.camera.project(torch.tensor(POINT).float())[0]
-        assert (spot - expected).norm() < 0.15
-
-
-def load(folder, host, size=200):
-    return load_views(read_capture(folder), host, size)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -105,11 +57,12 @@ def test_transforms_json_photos_are_undistorted(tmp_path, host, model):
     assert_spot_on_point(load(tmp_path, host))
 
 
-@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
-def test_rotated_photos_come_upright_with_their_cameras(tmp_path, host, orientation, turns):
-    colmap_model(tmp_path / "sparse/0", ["a.jpg", "b.jpg"])
-    spot_photo(tmp_path / "images/a.jpg")
-    spot_photo(tmp_path / "images/b.jpg", orientation=orientation)
+@pytest.mark.parametrize("kind", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1), (2, 0), (5, 0)])
+def test_rotated_photos_come_upright_with_their_cameras(tmp_path, host, orientation, turns, kind):
+    colmap_model(tmp_path / "sparse/0", [f"a.{kind}", f"b.{kind}"])
+    spot_photo(tmp_path / f"images/a.{kind}")
+    spot_photo(tmp_path / f"images/b.{kind}", orientation=orientation)
     plain, rotated = views = load(tmp_path, host)
     assert torch.equal(rotated.image(), plain.image().rot90(turns, (1, 2)))
     assert_spot_on_point(views)
@@ -216,7 +169,8 @@ def test_a_saved_capture_loads_as_it_was(tmp_path, host):
     ("document", "message"),
     [
         ({}, "has no 'frames'"),
-        ([], "not valid"),
+        (3, "not valid"),
+        (transforms(["float.tif"]), "floating-point"),
         (transforms(["gone.png"]), "None of the photos"),
         (transforms(["a.png", "a.png"]), "one name"),
         (transforms(["a.png"], w=HEIGHT, h=WIDTH), "320x240, but its camera is 240x320"),
@@ -232,6 +186,7 @@ def test_a_saved_capture_loads_as_it_was(tmp_path, host):
 )
 def test_a_bad_capture_gets_a_message(tmp_path, host, document, message):
     spot_photo(tmp_path / "a.png")
+    Image.new("F", (WIDTH, HEIGHT), 0.5).save(tmp_path / "float.tif")
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:300])
     write(tmp_path, document)
     with pytest.raises(MVEditError, match=message):
@@ -244,6 +199,51 @@ def test_a_view_is_rebuilt_when_the_cache_loses_it(tmp_path, host):
     views = load(tmp_path, host)
     shutil.rmtree(host.store.folder)
     assert_spot_on_point(views)
+
+    shutil.rmtree(host.store.folder)
+    spot_photo(tmp_path / "a.png", "OPENCV")
+    with pytest.raises(MVEditError, match="changed during the job"):
+        views[0].image()
+    assert load(tmp_path, host).key != views.key
+
+
+@given(
+    st.sampled_from(list(LENSES)),
+    st.integers(120, 400),
+    st.sampled_from([0.5, 0.7, 1, 2.3]),
+    st.sampled_from([1, 3, 6, 8]),
+)
+def test_any_lens_size_and_turn_keeps_the_spot_on_its_point(
+    tmp_path_factory, shared_host, model, size, scale, orientation
+):
+    colmap_model((folder := tmp_path_factory.mktemp("capture")) / "sparse", ["a.png"], model)
+    spot_photo(folder / "images/a.png", model, scale, orientation)
+    assert_spot_on_point(load(folder, shared_host, size))
+
+
+@given(st.lists(st.floats(-3, 3), min_size=6, max_size=6), st.floats(0.01, 100))
+def test_a_pose_is_inverted_whatever_its_scale_and_refused_if_mirrored(numbers, scale):
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = pycolmap.Rotation3d(np.array(numbers[:3])).matrix(), numbers[3:]
+    inverse = inverse_of_pose(pose * [scale, scale, scale, 1])
+    np.testing.assert_allclose(inverse @ pose, np.eye(4), atol=1e-9)
+    with pytest.raises(ValueError, match="not a rotation"):
+        inverse_of_pose(pose * [1, 1, -1, 1])
+
+
+@given(st.integers(8, 60), st.integers(8, 60), st.integers(0, 3), st.floats(-0.3, 0.3))
+def test_a_warp_fetches_the_same_point_from_another_view(width, height, quarters, shift):
+    def depth_of_a_wall(camera):  # at z = 1
+        rays = camera.unproject(torch.ones(camera.height, camera.width))[..., 2] - camera.centre[2]
+        return (1 - camera.centre[2]) / rays
+
+    a = twin.tilted_camera().resized(width, height).zoomed(3)
+    moved = a.world_to_camera + shift * np.eye(4, k=3)
+    b = replace(twin.tilted_camera(90, 70), world_to_camera=moved).turned(quarters)
+    match = Match.unpack(reproject(a, depth_of_a_wall(a), b, depth_of_a_wall(b), 0.03).packed())
+    ours, theirs = (camera.unproject(depth_of_a_wall(camera)).movedim(-1, 0) for camera in (a, b))
+    assert match.overlap == 1
+    torch.testing.assert_close(sample(theirs, match.warp_ab), ours, atol=2e-3, rtol=0)
 
 
 @given(st.integers(0, 3), st.integers(8, 90), st.integers(8, 90))

@@ -1,70 +1,21 @@
 """The nodes, through the API of a real ComfyUI server."""
 
-import asyncio
-import io
 import shutil
 
-import aiohttp
 import pytest
 import torch
 from comfy_server import example, node
+from graphs import PRACTICE, PROMPT, cached, copy_graph, edit_graph, exported, pictures, view_graph
 from PIL import Image
 
-from mvedit_core.capture.transforms import write_transforms
+from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.editing import view_seed
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_match
-from mvedit_core.images import from_pil, psnr
-from mvedit_core.progress import Progress
+from mvedit_core.images import psnr
 from mvedit_core.splats.files import read_splat
 from mvedit_core.splats.rasterisers import render
 from mvedit_core.store import Scratch
-
-PRACTICE = node("MVEditPracticeEditor")
-PROMPT = example("first_run")["5"]["inputs"]["prompt"]
-
-
-def pictures(server, result, node_id):
-    files = map(server.download, result["outputs"][node_id]["images"])
-    return torch.stack([from_pil(Image.open(io.BytesIO(file))) for file in files])
-
-
-def exported(server, result, folder):
-    (folder / "got.ply").write_bytes(server.download(result["outputs"]["7"]["3d"][0]))
-    return read_splat(folder / "got.ply")
-
-
-def cached(result):
-    return set(dict(result["status"]["messages"])["execution_cached"]["nodes"])
-
-
-def edit_graph(capture="garden", size=512, loader=PRACTICE, **sampler):
-    """The first-run example on a stored capture and splat, up to the edited pictures."""
-    graph = {
-        key: value for key, value in example("first_run").items() if key not in {"6", "7", "8"}
-    }
-    graph["1"] = node("LoadMultiView", capture=capture, size=size)
-    graph["2"], graph["4"] = node("MVEditLoadSplat", file="garden.ply"), loader
-    graph["5"]["inputs"] |= sampler
-    graph["9"]["inputs"]["max_views"] = 0
-    return graph
-
-
-def view_graph(capture):
-    graph = {key: edit_graph(capture)[key] for key in ("1", "9", "10")}
-    graph["9"]["inputs"]["views"] = ["1", 0]
-    return graph
-
-
-def copy_graph(file, prefix="copy"):
-    export = node("ExportPLY", splat=["2", 0], filename_prefix=prefix)
-    return {"2": node("MVEditLoadSplat", file=file), "7": export}
-
-
-@pytest.fixture(scope="module")
-def pair(garden, captures):
-    write_transforms(garden.subset([0, 1]), captures / "pair", Progress())
-    return garden.subset([0, 1])
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +30,12 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     graph = example("first_run")
     graph["1"] = node("LoadMultiView", capture="garden", size=512)
     graph["2"]["inputs"]["steps"], graph["6"]["inputs"]["epochs"] = 500, 3
-    graph["9"]["inputs"]["max_views"] = 0
+    graph["5"]["inputs"]["prompt"], graph["9"]["inputs"]["max_views"] = "splash it with paint", 0
     result = server.run(graph)
 
     edited = pictures(server, result, "10")
     splat = exported(server, result, tmp_path)
-    renders = torch.stack([canvas[:3] for canvas in render(splat, garden.cameras, host.device)])
+    renders = torch.stack([canvas[:3] for canvas in render(splat, garden.cameras, host)])
     photos = torch.stack([view.image() for view in garden])
     assert psnr((renders - edited) ** 2) > 22
     assert psnr((renders - photos) ** 2) < 15
@@ -168,7 +119,7 @@ def test_a_full_size_checkpoint_runs_in_every_mode_also_after_a_move(server, pai
             name: spec[1]["default"] for name, spec in defaults["input"]["required"].items()
         }
         # Random weights make latents far larger than real ones, so the steps must be too.
-        settings |= {"patches": 8, "forward_weight": 1, "backward_rate": 1}
+        settings |= {"patches": 8, "forward_weight": 20, "backward_rate": 20}
         graph["paper"] = node("MVEditPaperSettings", **settings | paper)
         if moved:
             graph["moved"] = node("MoveWeights", model=["4", 0], vae=["4", 2])
@@ -180,7 +131,7 @@ def test_a_full_size_checkpoint_runs_in_every_mode_also_after_a_move(server, pai
     assert before["off"].shape == (2, 3, 45, 60)  # no multiple of 8
     for mode in modes:
         torch.testing.assert_close(edited(mode, True), before[mode], atol=2.01 / 255, rtol=0)
-    forward_only = edited("paper", moved=True, backward_steps=0, forward_weight=20)
+    forward_only = edited("paper", moved=True, backward_steps=0)
     for guided in (before["fast"], before["paper"], forward_only):
         assert (guided - before["off"]).abs().mean((1, 2, 3)).max() > 1 / 255
 
@@ -196,18 +147,6 @@ def test_the_loader_reruns_only_when_its_files_change(server, captures, pair):
         server.base / "input/scans/my pair/images" / pair[0].name
     )
     assert pictures(server, server.run(graph), "10")[0, :, 5, 5].tolist() == [1, 0, 0]
-
-
-def test_only_the_allowed_folders_are_read_and_written(server, captures, pair):
-    shutil.copytree(captures / "pair", server.base / "private")
-    shutil.copy(captures / "garden.ply", server.base / "private")
-    for place in ("../private", str(server.base / "private"), "a/../../private", "..\\private"):
-        for graph in (view_graph(place), copy_graph(f"{place}/garden.ply")):
-            answer = server.post("/prompt", {"prompt": graph})
-            assert answer.status_code == 400
-            assert "extra_model_paths.yaml" in answer.text
-    assert "outside the output folder" in server.error_of(copy_graph("garden.ply", "../private/x"))
-    server.run(view_graph(str(captures / "pair")))
 
 
 def test_opaque_gaussians_survive_the_splat_socket(server, data, tmp_path):
@@ -241,30 +180,41 @@ def test_mistakes_get_a_message_with_the_fix(server, pair):
     assert "made for other views" in server.error_of(graph)
 
 
-@pytest.mark.parametrize("stage", ["2", "5", "6"], ids=["training", "editing", "fine-tuning"])
-def test_long_nodes_show_progress_and_previews_and_cancel(server, pair, stage):
-    graph = example("first_run") | edit_graph(steps=200 if stage == "5" else 2)
-    if stage == "2":
-        graph["2"] = node("MVEditTrainSplat", views=["1", 0], steps=100_000)
-    graph["6"]["inputs"]["epochs"] = 1000
+@pytest.mark.parametrize("kind", ["compressed.ply", "splat", "spz"])
+def test_stock_nodes_and_ours_read_the_other_formats_alike(server, garden_splat, tmp_path, kind):
+    graph = copy_graph("garden.ply", kind)
+    graph["7"]["inputs"]["format"] = kind
+    (saved,) = server.run(graph)["outputs"]["7"]["3d"]
+    ours = exported(server, server.run(copy_graph(f"{saved['filename']} [output]")), tmp_path)
+    assert len(ours) == len(garden_splat)
+    torch.testing.assert_close(
+        ours.means.sort(0)[0], garden_splat.means.sort(0)[0], atol=0.01, rtol=0
+    )
+    if kind != "compressed.ply":  # which ComfyUI does not read
+        graph["first"], graph["stock"] = graph["7"], node("File3DToSplat", model_3d=["first", 0])
+        graph["7"] = node("ExportPLY", splat=["stock", 0], filename_prefix="stock")
+        stock = exported(server, server.run(graph), tmp_path)
+        for name in ("means", "log_scales", "unit_quats", "sh"):
+            torch.testing.assert_close(getattr(stock, name), getattr(ours, name), atol=1e-4, rtol=0)
+        torch.testing.assert_close(stock.opacity_logits.sigmoid(), ours.opacity_logits.sigmoid())
 
-    async def cancel_at_a_preview():
-        async with aiohttp.ClientSession() as session:
-            socket = await session.ws_connect(f"{server.url}/ws?clientId={stage}")
-            job, in_stage = server.queue(graph, client=stage), False
-            while True:
-                message = await socket.receive(timeout=300)
-                if message.type == aiohttp.WSMsgType.BINARY and in_stage:
-                    server.post("/interrupt", {})
-                    return job, Image.open(io.BytesIO(message.data[8:])).size
-                if message.type == aiohttp.WSMsgType.TEXT:
-                    event = message.json()
-                    assert event["type"] not in {"execution_error", "execution_success"}, event
-                    if event["type"] == "progress":
-                        in_stage = event["data"]["node"] == stage
 
-    job, (width, height) = asyncio.run(cancel_at_a_preview())
-    assert width / height == pytest.approx(4 / 3)
-    messages = dict(server.wait(job, seconds=30)["status"]["messages"])
-    assert messages["execution_interrupted"]["node_id"] == stage
-    server.run(view_graph("pair"))
+def test_every_real_file_gives_the_node_what_it_gives_the_library(server, data, host, tmp_path):
+    (server.base / "input/data").symlink_to(data)
+    shutil.make_archive(server.base / "input/banana", "zip", data, "banana")
+    names = ["banana.zip", "data/bear", "data/sceaux", "data/cameras/blender/transforms_val.json"]
+    for name in names:
+        graph = view_graph(name)
+        graph["1"]["inputs"]["size"], graph["9"]["inputs"]["max_views"] = 64, 1
+        views = load_views(read_capture(server.base / "input" / name, host), host, 64)
+        result = server.run(graph)
+        assert result["outputs"]["1"]["text"][0].startswith(f"{len(views)} views")
+        assert torch.equal(pictures(server, result, "10")[0], views[0].image())
+    for path in sorted((data / "splats").iterdir()):
+        graph = copy_graph(f"data/splats/{path.name}")
+        if path.suffix == ".ksplat":
+            assert "not in a supported splat format" in server.error_of(graph)
+        else:
+            through = exported(server, server.run(graph), tmp_path)
+            assert torch.equal(through.sh, read_splat(path).sh), path.name
+    (server.base / "input/data").unlink()

@@ -1,6 +1,9 @@
 """The library's InstructPix2Pix against diffusers' own pipeline."""
 
+import shutil
 import string
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,6 +18,7 @@ from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
 from mvedit_core.job import JobSettings
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.store import sha256_of
 
 PROMPT = "make it snowy"
 
@@ -90,6 +94,24 @@ def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_
 def test_a_missing_model_is_a_message_with_its_address(host, tmp_path):
     with pytest.raises(MVEditError, match=r"huggingface\.co/timbrooks/instruct-pix2pix"):
         load_sampler(str(tmp_path), PROMPT, host)
+
+
+def test_a_download_from_the_hub_is_checked_against_its_hash(pipeline, host, tmp_path):
+    """In the layout of Hugging Face's cache, which is all that is needed once it is there."""
+    from huggingface_hub import constants
+
+    repository, commit = tmp_path / "models--someone--editor", "0" * 40
+    shutil.copytree(pipeline[1], snapshot := repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    path = next(snapshot.glob("unet/*.safetensors"))
+    path.symlink_to(blob := path.rename(repository / sha256_of(path)))
+    host = replace(host, weight_folders=(tmp_path,))
+    with patch.object(constants, "HF_HUB_OFFLINE", True):
+        assert load_sampler("someone/editor", PROMPT, host).codec.multiple == 8
+        blob.write_bytes(blob.read_bytes()[:-1] + b"!")
+        with pytest.raises(MVEditError, match=r"unet.* is damaged"):
+            load_sampler("someone/editor", PROMPT, host)
 
 
 @pytest.mark.weights

@@ -4,6 +4,7 @@ import torch
 import twin
 
 from mvedit_core.capture.camera import Camera
+from mvedit_core.host import Host
 from mvedit_core.images import psnr
 from mvedit_core.splats.cpu.autograd import CpuRasteriser, Project, surface_depth
 from mvedit_core.splats.gaussians import Gaussians
@@ -89,15 +90,15 @@ def test_depth_ignores_haze_in_front_and_what_shows_through():
     assert not surface_depth(layers.map(lambda value: value[:1]), camera).any()
 
 
-def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not():
+def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not(host):
     assert why_not(CpuRasteriser()) is None
     assert why_not(GsplatRasteriser(torch.device("cuda", 99)))
-    assert choose_rasteriser(torch.device("cpu")).name == "Numba"
+    assert choose_rasteriser(host).name == "Numba"
 
 
 @pytest.mark.gpu
 def test_gsplat_agrees_with_our_kernels():
-    rasteriser = choose_rasteriser(torch.device("cuda"))
+    rasteriser = choose_rasteriser(Host(torch.device("cuda")))
     assert rasteriser.name == "gsplat", why_not(GsplatRasteriser(torch.device("cuda")))
     gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)
     ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)

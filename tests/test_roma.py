@@ -1,11 +1,11 @@
 """Our RoMa path against romatch's own, on the full architecture at a small resolution."""
 
-import shutil
 from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 import torch
+from conftest import ROMA_SIZES as SIZES
 
 from mvedit_core.capture.views import View
 from mvedit_core.garden.scene import exact_match, garden_views
@@ -14,23 +14,6 @@ from mvedit_core.images import to_pil
 from mvedit_core.matching.matches import match_views
 from mvedit_core.matching.roma import RoMaMatcher
 from mvedit_core.store import Scratch
-
-SIZES = (112, 160)
-
-
-@pytest.fixture(scope="module")
-def random_roma(tmp_path_factory):
-    """romatch's model on random weights, and a folder with them in the published files."""
-    import romatch
-
-    torch.manual_seed(0)
-    with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
-        model = romatch.roma_indoor("cpu", {}, {}, *SIZES, symmetric=False, use_custom_corr=False)
-    folder = tmp_path_factory.mktemp("roma")
-    torch.save(model.state_dict(), folder / "roma_indoor.pth")
-    torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / "dinov2_vitl14_pretrain.pth")
-    yield model, folder
-    shutil.rmtree(folder)
 
 
 @pytest.mark.slow

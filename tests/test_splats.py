@@ -1,84 +1,30 @@
-"""Splat files and training."""
+"""Training splats."""
 
 from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
 import pytest
 import torch
-import twin
-from hypothesis import given
-from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
 from mvedit_core.capture.views import Points, View, Views
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import orbit, photograph
+from mvedit_core.host import Host
 from mvedit_core.images import psnr
-from mvedit_core.ply import read_vertices, write_vertices
 from mvedit_core.splats.alignment import require_aligned
 from mvedit_core.splats.files import read_splat, write_splat
-from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.losses import ssim
 from mvedit_core.splats.rasterisers import render
 from mvedit_core.splats.training import finetune_splat, train_splat
 from mvedit_core.store import Scratch
 
-CPU = torch.device("cpu")
+CPU = Host(torch.device("cpu"))
 
 
 def mean_psnr(splat, views):
     canvases = render(splat, views.cameras, CPU)
     return fmean(psnr((next(canvases)[:3] - view.image()) ** 2) for view in views)
-
-
-def rewrite(path, columns):
-    write_vertices(path, np.rec.fromarrays(list(columns.values()), names=list(columns)))
-
-
-@given(st.integers(1, 50), st.integers(0, 3), st.randoms())
-def test_ply_round_trip_is_exact_in_any_property_order(tmp_path_factory, count, degree, random):
-    path, splat = tmp_path_factory.mktemp("ply") / "a.ply", twin.random_gaussians(count, degree)
-    write_splat(splat, path)
-    columns = list(read_vertices(path).items())
-    random.shuffle(columns)
-    rewrite(path, dict(columns))
-    torch.testing.assert_close(read_splat(path).tensors(), splat.tensors(), atol=0, rtol=0)
-
-
-def test_we_write_the_bytes_that_3dgs_wrote(data, tmp_path):
-    write_splat(read_splat(data / "splats/plushdog.ply"), tmp_path / "a.ply")
-    assert (tmp_path / "a.ply").read_bytes() == (data / "splats/plushdog.ply").read_bytes()
-
-
-def test_infinities_are_kept_where_they_have_a_meaning(tmp_path, caplog):
-    splat = twin.random_gaussians(6)
-    splat.opacity_logits[0], splat.log_scales[1, 0], splat.means[2, 1] = (
-        torch.inf,
-        -torch.inf,
-        torch.nan,
-    )
-    write_splat(splat, tmp_path / "a.ply")
-    read = read_splat(tmp_path / "a.ply")
-    assert (len(read), read.opacity_logits[0].sigmoid()) == (5, 1)
-    assert read.renderable().all()
-    assert "Dropped 1 " in caplog.text
-
-
-def test_activated_values_at_their_limits_drop_nothing():
-    g, opacities = twin.random_gaussians(3), torch.tensor([0, 0.25, 1])
-    splat = Gaussians.from_activated(g.means, torch.zeros(3, 3), g.quats, opacities, g.sh)
-    assert splat.renderable().all()
-    torch.testing.assert_close(splat.opacity_logits.sigmoid(), opacities)
-
-
-def test_wrong_files_get_a_message(captures, tmp_path):
-    with pytest.raises(MVEditError, match="only a point cloud"):
-        read_splat(captures / "garden/sparse_pc.ply")
-    for length in (0, 100, 5000):
-        (tmp_path / "cut.ply").write_bytes((captures / "garden.ply").read_bytes()[:length])
-        with pytest.raises(MVEditError, match=r"cut\.ply is damaged"):
-            read_splat(tmp_path / "cut.ply")
 
 
 def test_ssim_equals_scikit_images_away_from_the_border():

@@ -92,6 +92,19 @@ def look_at(eye: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray: 
     return pose
 
 
+def inverse_of_pose(camera_to_world: np.ndarray) -> np.ndarray:  # [3 or 4, 4] -> [4, 4]
+    """The world-to-camera matrix, for a pose from a file. Any scale in it is taken out."""
+    if camera_to_world.shape not in {(3, 4), (4, 4)}:
+        raise ValueError("its matrix is not 4x4")
+    pose = np.vstack([camera_to_world[:3].astype(float), [0, 0, 0, 1]])
+    with np.errstate(all="ignore"):
+        axes = pose[:3, :3] = pose[:3, :3] / np.linalg.norm(pose[:3, :3], axis=0)
+        is_rotation = np.allclose(axes.T @ axes, np.eye(3), atol=0.01) and np.linalg.det(axes) > 0
+    if not (is_rotation and np.allclose(camera_to_world[3:], pose[3], atol=1e-4)):
+        raise ValueError("its matrix is not a rotation and a position")
+    return np.linalg.inv(pose)
+
+
 def spread(cameras: list[Camera]) -> float:
     """The largest distance of a camera from their mean; 1 where they all coincide."""
     centres = np.array([camera.centre for camera in cameras])

@@ -4,27 +4,31 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from .. import limits
 from ..errors import MVEditError
+from ..store import Scratch
+from .pictures import SUFFIXES
 from .views import stem_of
 
-PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
 _IMAGE_FOLDER = re.compile(r"images(_\d+)?")
 
 
-def walk(root: Path) -> Iterator[Path]:
-    """Every file under `root`, without hidden files and archive litter. Follows links once."""
-    seen = set()
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in {"__macosx", "thumbs.db", "desktop.ini"}
+
+
+def walk(root: Path) -> list[Path]:
+    """Every file under `root`, without hidden files and litter. Follows links that lead on."""
+    found, entries = [], 0
     for folder, folders, names in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(f for f in folders if not f.startswith((".", "__MACOSX")))
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        limits.FILES.check(entries := entries + len(folders) + len(names), root)
+        here = Path(folder).resolve()
+        onward = (n for n in folders if not here.is_relative_to(os.path.realpath(here / n)))
+        folders[:] = sorted(name for name in onward if not is_litter(name))
+        found += [os.path.join(folder, name) for name in sorted(names) if not is_litter(name)]
+    return [Path(path) for path in found if os.path.isfile(path)]
 
 
 def _folded(name: str) -> str:
@@ -32,10 +36,10 @@ def _folded(name: str) -> str:
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, scratch: Scratch | None = None) -> None:
+        self.root, self.scratch = root, scratch  # a zip's files last as long as `scratch`
         self.files = {path.relative_to(root).as_posix(): path for path in walk(root)}
-        self.photos = [n for n, p in self.files.items() if p.suffix.lower() in PHOTO_SUFFIXES]
+        self.photos = [n for n, p in self.files.items() if p.suffix.lower() in SUFFIXES]
         self._loosely: dict[str, list[str]] = defaultdict(list)
         for name in self.files:
             self._loosely[_folded(name)].append(name)
@@ -70,6 +74,15 @@ class Folder:
         bare = short_name(PureWindowsPath(written).as_posix())
         as_written = self.find(written) if bare != PureWindowsPath(written).as_posix() else None
         return as_written or self.find(bare, folders)
+
+    def in_first_image_folder(self) -> list[str]:
+        """The photos of the largest size that is there, by name."""
+        return sorted(n for n in self.photos if [n.rpartition("/")[0]] == self._image_folders[:1])
+
+    def inner(self) -> "Folder | None":
+        """The one folder that this holds, as when a capture was zipped with its own folder."""
+        tops = {name.split("/")[0] for name in self.files if "/" in name}
+        return Folder(self.root / tops.pop(), self.scratch) if len(tops) == 1 else None
 
     def find_mask(self, name: str) -> str | None:
         """COLMAP's `masks/<name>.png`, or a picture there with the photo's stem."""

@@ -1,44 +1,82 @@
-"""From a capture folder to views."""
+"""From a capture on disk to views."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from ..errors import MVEditError
+from .. import limits
+from ..errors import MVEditError, parsing
 from ..host import Host
-from ..images import from_pil, sample, to_bytes
+from ..images import sample, to_bytes
 from ..store import Store, Tensors, digest
-from . import colmap, transforms
+from .archive import unpack
 from .camera import Camera
+from .colmap import MODEL_FILE, read_colmap
 from .folder import Folder
+from .inria import read_inria
 from .lens import Lens
-from .stored import Capture, Photo, opened, same_shape
+from .llff import read_llff
+from .pictures import read_picture
+from .stored import Capture, Photo
+from .transforms import FILENAME, read_transforms
 from .views import View, Views
 
 DEFAULT_SIZE = 512
 MIN_SIZE = 32
+CAMERA_SUFFIXES = (".json", ".npy")
+_COLMAP = "the COLMAP model"
+# Of those that a folder holds, the first is used.
+CAMERA_FILES = (FILENAME, _COLMAP, "transforms_train.json", "cameras.json", "poses_bounds.npy")
 
 
-def read_capture(path: Path) -> Capture:
-    """Read the cameras of a capture, given its folder or its transforms.json."""
-    if path.name == transforms.FILENAME:
-        path = path.parent
-    if not path.is_dir():
-        raise MVEditError(f"{path} is not a folder. Give the folder that holds the capture.")
-    folder = Folder(path)
-    if transforms.FILENAME in folder.files:
-        return transforms.read_transforms(folder)
-    if any(map(colmap.MODEL_FILE.fullmatch, folder.files)):
-        return colmap.read_colmap(folder)
-    raise MVEditError(
-        f"{path} has no cameras. A capture holds a transforms.json, or a COLMAP model in "
-        "sparse/0, beside its images folder."
-    )
+def read_capture(path: Path, host: Host | None = None) -> Capture:
+    """Read the cameras of a capture, given its folder, its zip or the camera file to use."""
+    host, suffix = host or Host(), path.suffix.lower()
+    if not path.exists():
+        raise MVEditError(f"{path} does not exist.")
+    if path.is_dir():
+        return host.progress.wait_for(lambda: _read_folder(Folder(path), path))
+    if suffix in CAMERA_SUFFIXES:
+        return host.progress.wait_for(lambda: _read_cameras(Folder(path.parent), path.name))
+    if suffix == ".zip":
+        folder = unpack(path, host)
+        return host.progress.wait_for(lambda: _read_folder(folder, path))
+    raise MVEditError(f"{path} is not a capture. Give its folder, or a zip of that.")
+
+
+def _read_folder(folder: Folder, given: Path) -> Capture:
+    has_model = any(map(MODEL_FILE.fullmatch, folder.files))
+    found = [n for n in CAMERA_FILES if n in folder.files or (n == _COLMAP and has_model)]
+    if not found:
+        if inner := folder.inner():
+            return _read_folder(inner, given)
+        raise MVEditError(
+            f"{given} has no cameras. Beside its images folder, a capture holds a COLMAP model in "
+            f"sparse/0, or one of {', '.join(n for n in CAMERA_FILES if n != _COLMAP)}."
+        )
+    capture = _read_cameras(folder, found[0])
+    found += [n for n in ("transforms_val.json", "transforms_test.json") if n in folder.files]
+    if found[1:]:
+        capture.notes.append(f"Used {found[0]}, and not {' or '.join(found[1:])}.")
+    return capture
+
+
+def _read_cameras(folder: Folder, name: str) -> Capture:
+    if name == _COLMAP:
+        return read_colmap(folder)
+    if name not in folder.files:
+        raise MVEditError(f"{name} is a hidden file. Rename it.")
+    limits.CAMERA_FILE.check((path := folder.files[name]).stat().st_size, path)
+    if path.suffix.lower() == ".npy":
+        return read_llff(folder, name)
+    with parsing(path):
+        document = json.loads(path.read_bytes())
+    return (read_inria if isinstance(document, list) else read_transforms)(folder, name, document)
 
 
 def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
@@ -59,10 +97,17 @@ def _view(photo: Photo, size: int, store: Store) -> View:
     shape = (small.width, small.height, small.fx, small.fy, small.cx, small.cy)
     zoom = 1.0 if photo.lens.is_pinhole else _undistortion(photo.lens, shape)[0]
     camera = small.zoomed(zoom).turned(photo.turns)
-    key = digest("view", photo.path, photo.mask, photo.lens, photo.turns, camera.key)
 
-    def build() -> Tensors:
+    def current_key() -> str:
+        with parsing(photo.path):
+            return digest("view", photo.path, photo.mask, photo.lens, photo.turns, camera.key)
+
+    key = current_key()
+
+    def build() -> Tensors:  # also runs later, if the cache has lost the view
         layers = _decode(photo, (small.width, small.height))
+        if current_key() != key:
+            raise MVEditError(f"{photo.path} changed during the job. Run the job again.")
         if not photo.lens.is_pinhole:
             grid = _undistortion(photo.lens, shape)[1]
             for kind, layer in layers.items():
@@ -82,25 +127,13 @@ def _undistortion(
 
 
 def _decode(photo: Photo, size: tuple[int, int]) -> Tensors:  # each [C, H, W]
-    colour = _read(photo.path, size)
+    colour = read_picture(photo.path, size)
     layers = {"image": colour[:3]}
     if len(colour) == 4 and (alpha := colour[3:]).min() < 1:
         layers = {"image": 1 - alpha * (1 - colour[:3]), "alpha": alpha}
     if photo.mask:
-        mask = _read(photo.mask, size)
+        mask = read_picture(photo.mask, size)
         # White, or 1 in a label image, keeps a pixel; black or transparent drops it.
         mask = mask[:3].amax(0, keepdim=True) * mask[3:].prod(0)
         layers["mask"] = (mask > mask.max() / 2).float()
     return layers
-
-
-def _read(path: Path, size: tuple[int, int]) -> Tensor:  # [3 or 4, H, W]
-    with opened(path) as image:
-        if not same_shape(image.size, size):
-            raise MVEditError(f"{path} does not have the shape of its photo.")
-        # JPEG can decode at a fraction of its size, which is several times faster.
-        draft = image.draft(None, (2 * size[0], 2 * size[1]))
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.array(image) / 257).round().clip(0, 255).astype(np.uint8))
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        return from_pil(image.resize(size, Image.Resampling.LANCZOS, draft[1] if draft else None))

@@ -1,36 +1,19 @@
 """A capture as it lies on disk, before anything is undistorted or resized."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from ..errors import MVEditError
 from .camera import Camera
 from .folder import Folder, short_name
 from .lens import Lens
+from .pictures import read_header, same_shape
 from .views import Points, stem_of
 
+_LARGEST = 1e12  # of a camera's numbers
 _UPRIGHT_TURNS = {8: 1, 3: 2, 6: 3}  # EXIF orientation -> anticlockwise quarter turns
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise MVEditError(f"{path} cannot be read as a picture: {error}") from error
-
-
-def same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
-    """Whether one (width, height) is the other resized, to within a pixel of rounding."""
-    (width, height), large = sorted([a, b])
-    scale = max(width, height) / max(large)
-    return max(abs(large[0] * scale - width), abs(large[1] * scale - height)) <= 1.5 + height / 200
 
 
 @dataclass(frozen=True)
@@ -41,6 +24,7 @@ class Photo:
     lens: Lens
     turns: int  # anticlockwise quarter turns that set it upright
     mask: Path | None
+    folder: Folder  # keeps an unpacked zip on disk
 
 
 @dataclass
@@ -63,17 +47,10 @@ class Capture:
     def add(self, file: str, camera: Camera, lens: Lens, mask: str | None = None) -> None:
         name, path = short_name(file), self.folder.files[file]
         numbers = [*camera.intrinsics.flat, *camera.world_to_camera.flat, *lens.coefficients]
-        if (
-            not np.isfinite(numbers).all()
-            or min(camera.fx, camera.fy, camera.width, camera.height) <= 0
-        ):
-            raise MVEditError(
-                f"The camera of {name} has a size, focal length or pose that is invalid."
-            )
-        with opened(path) as image:
-            size = image.size
-            # Image.getexif, unlike the PNG reader's own, does not decode the pixels.
-            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        sizes = (camera.fx, camera.fy, camera.width, camera.height)
+        if not ((np.abs(numbers) < _LARGEST).all() and min(sizes) >= 1):
+            raise ValueError(f"the camera of {name} has an invalid size, focal length or pose")
+        size, orientation = read_header(path)
         if not same_shape(size, (camera.width, camera.height)):
             raise MVEditError(
                 f"{name} is {size[0]}x{size[1]}, but its camera is {camera.width}x{camera.height}. "
@@ -84,7 +61,8 @@ class Capture:
             raise MVEditError(f"The mask {mask} of {name} is missing.")
         mask_path = self.folder.files[mask_file] if mask_file else None
         turns = _UPRIGHT_TURNS.get(orientation, 0)
-        self.photos.append(Photo(name, path, camera.resized(*size), lens, turns, mask_path))
+        camera = camera.resized(*size)
+        self.photos.append(Photo(name, path, camera, lens, turns, mask_path, self.folder))
 
     def finish(self) -> "Capture":
         """Sort the photos, and list those beside them that have no camera."""

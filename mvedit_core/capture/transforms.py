@@ -1,4 +1,4 @@
-"""Reading and writing nerfstudio's transforms.json."""
+"""Reading and writing transforms.json, as nerfstudio, Instant NGP and NeRF-synthetic have it."""
 
 import json
 import math
@@ -9,44 +9,38 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import MVEditError
-from ..images import to_pil
-from ..ply import read_vertices, write_vertices
+from .. import limits
+from ..errors import parsing
 from ..progress import Progress
-from .camera import Camera
+from .camera import Camera, inverse_of_pose
 from .folder import Folder
 from .lens import Lens
-from .stored import Capture, opened
-from .views import Points, Views
+from .pictures import read_header, save_picture
+from .points import read_points, write_points
+from .stored import Capture
+from .views import Views
 
 FILENAME = "transforms.json"
 _FLIP = np.diag([1.0, -1, -1, 1])  # between OpenGL's and OpenCV's camera axes
-_RGB = ("red", "green", "blue")
-_POINT = np.dtype([(axis, "<f4") for axis in "xyz"] + [(name, "u1") for name in _RGB])
 _PERSPECTIVE = {"SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV"}
 
 
-def read_transforms(folder: Folder) -> Capture:
-    capture, path = Capture(folder), folder.files[FILENAME]
-    where = str(path)
-    try:
-        document = json.loads(path.read_bytes())
+def read_transforms(folder: Folder, name: str, document: Any) -> Capture:
+    capture, path = Capture(folder), folder.files[name]
+    with parsing(path):
+        limits.VIEWS.check(len(document["frames"]), path)
         for number, frame in enumerate(document["frames"], start=1):
-            where = f"Frame {number} of {path}"
-            if file := capture.locate(frame["file_path"]):
-                values = {k: v for k, v in [*document.items(), *frame.items()] if v is not None}
-                camera = _camera(values, folder.files[file])
-                capture.add(file, camera, _lens(values), frame.get("mask_path"))
-        where = str(path)
+            with parsing(f"Frame {number} of {path}"):
+                if file := capture.locate(frame["file_path"]):
+                    given = [*document.items(), *frame.items()]
+                    values = {key: value for key, value in given if value is not None}
+                    camera = _camera(values, folder.files[file])
+                    capture.add(file, camera, _lens(values), frame.get("mask_path"))
         if written := document.get("ply_file_path"):
             if file := folder.find(written):
-                capture.points = _read_points(folder.files[file])
+                capture.points = read_points(folder.files[file])
             else:
                 capture.notes.append(f"The point cloud {written} is missing.")
-    except KeyError as error:
-        raise MVEditError(f"{where} has no {error}.") from error
-    except (ValueError, TypeError, AttributeError, ArithmeticError) as error:
-        raise MVEditError(f"{where} is not valid: {error}") from error
     return capture.finish()
 
 
@@ -54,8 +48,7 @@ def _camera(values: Mapping[str, Any], photo: Path) -> Camera:
     if "w" in values and "h" in values:
         width, height = (round(float(values[key])) for key in "wh")
     else:
-        with opened(photo) as image:
-            width, height = image.size
+        width, height = read_header(photo)[0]
 
     def focal(axis: str, extent: int) -> float | None:
         if f"fl_{axis}" in values:
@@ -68,17 +61,9 @@ def _camera(values: Mapping[str, Any], photo: Path) -> Camera:
     fx, fy = (fy if fx is None else fx), (fx if fy is None else fy)
     if fx is None or fy is None:
         raise KeyError("fl_x")
-    matrix = np.array(values["transform_matrix"], float)
-    if matrix.shape not in {(3, 4), (4, 4)}:
-        raise ValueError("its transform_matrix is not 4x4")
-    pose = np.vstack([matrix[:3], [0, 0, 0, 1]]) @ _FLIP
-    pose[:3, :3] /= np.linalg.norm(pose[:3, :3], axis=0)  # Blender keeps a camera's scale here
-    if not abs(np.linalg.det(pose) - 1) < 0.01 or not np.allclose(
-        matrix[3:], [0, 0, 0, 1], atol=1e-4
-    ):
-        raise ValueError("its transform_matrix is not a rotation and a position")
+    pose = _FLIP @ inverse_of_pose(np.array(values["transform_matrix"], float))
     cx, cy = float(values.get("cx", width / 2)), float(values.get("cy", height / 2))
-    return Camera(width, height, fx, fy, cx, cy, np.linalg.inv(pose))
+    return Camera(width, height, fx, fy, cx, cy, pose)
 
 
 def _lens(values: Mapping[str, Any]) -> Lens:
@@ -93,22 +78,6 @@ def _lens(values: Mapping[str, Any]) -> Lens:
     else:
         raise ValueError(f"the {model} camera model is not supported")
     return Lens(model, tuple(float(values.get(key, 0)) for key in keys))
-
-
-def _read_points(path: Path) -> Points:
-    columns = read_vertices(path)
-    positions = np.stack([columns[axis] for axis in "xyz"], 1).astype(np.float32)
-    grey = np.full(len(positions), 128)
-    colours = np.stack([columns.get(name, grey) for name in _RGB], 1)
-    if colours.dtype.kind == "f" and colours.max() <= 1:
-        colours = colours * 255
-    finite = np.isfinite(positions).all(1)
-    return Points(positions[finite], colours[finite].astype(np.uint8))
-
-
-def save_picture(image: torch.Tensor, path: Path) -> None:  # [C, H, W]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    to_pil(image).save(path, compress_level=3)
 
 
 def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
@@ -137,7 +106,5 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
     if len(views.points):
         document["ply_file_path"] = "sparse_pc.ply"
-        columns = [*views.points.positions.T, *views.points.colours.T]
-        table = np.rec.fromarrays(columns, dtype=_POINT)
-        write_vertices(folder / document["ply_file_path"], table)
+        write_points(views.points, folder / document["ply_file_path"])
     (folder / FILENAME).write_text(json.dumps(document, indent=1))

@@ -1,6 +1,7 @@
 """InstructPix2Pix (Brooks et al. 2023), from diffusers."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from ..errors import MVEditError
 from ..host import Host
+from ..weights import has_hash
 
 DEFAULT_MODEL = "timbrooks/instruct-pix2pix"
 
@@ -23,16 +25,27 @@ def load_pipeline(model: str, host: Host) -> Any:
         "feature_extractor": None,
         "requires_safety_checker": False,
     }
-    load = Pipeline.from_single_file if Path(model).is_file() else Pipeline.from_pretrained
     dtype = torch.float16 if host.device.type == "cuda" else torch.float32
     try:
-        return load(model, **options).to(host.device, dtype)
+        if Path(model).is_file():
+            return Pipeline.from_single_file(model, **options).to(host.device, dtype)
+        folder = model if Path(model).is_dir() else Pipeline.download(model, **options)
+        _require_intact(Path(folder), host)
+        return Pipeline.from_pretrained(folder, **options).to(host.device, dtype)
     except (OSError, ValueError) as error:
         raise MVEditError(
             f"Could not load the model {model}: {str(error).splitlines()[0]} Download "
             f"https://huggingface.co/{DEFAULT_MODEL} into any folder and give that folder as the "
             'model, or try "practice", the tiny editor that is built in.'
         ) from error
+
+
+def _require_intact(folder: Path, host: Host) -> None:
+    """A download from Hugging Face links each weights file to one named by its published hash."""
+    for path in folder.glob("*/*"):
+        blob = path.resolve()
+        if re.fullmatch("[0-9a-f]{64}", blob.name) and not has_hash(blob, blob.name, host):
+            raise MVEditError(f"{path} is damaged. Delete {blob}, and it is downloaded again.")
 
 
 class KLCodec:
@@ -67,10 +80,11 @@ class InstructPix2Pix:
 
     def predict(
         self,
-        x: Tensor,  # [3, 4, h, w]
+        x: Tensor,  # [B, 4, h, w]
         sigma: float,
         timestep: Tensor,  # []
-        sources: Tensor,  # [3, 4, h, w]
-    ) -> Tensor:  # [3, 4, h, w]
+        sources: Tensor,  # [B, 4, h, w]
+        rows: list[int],
+    ) -> Tensor:  # [B, 4, h, w]
         inputs = torch.cat([x / math.sqrt(1 + sigma**2), sources], dim=1).to(self.unet.dtype)
-        return x - sigma * self.unet(inputs, timestep.to(x.device), self.text).sample.float()
+        return x - sigma * self.unet(inputs, timestep.to(x.device), self.text[rows]).sample.float()

@@ -26,12 +26,12 @@ class InstructionEditor(Protocol):
 
     def predict(
         self,
-        x: Tensor,  # [3, C, h, w]
+        x: Tensor,  # [B, C, h, w]
         sigma: float,
         timestep: Tensor,  # []
-        sources: Tensor,  # [3, C, h, w]
-    ) -> Tensor:  # [3, C, h, w]
-        """Denoised latents. Only the first of the three gets the instruction."""
+        sources: Tensor,  # [B, C, h, w]
+        rows: list[int],  # B of the three conditions; only 0 has the instruction
+    ) -> Tensor:  # [B, C, h, w] denoised
         ...
 
 
@@ -51,6 +51,7 @@ class DiffusersSampler:
         guide: Guide,
         start: Tensor | None = None,  # [1, C, h, w]
         fraction: float = 0.0,
+        batched: bool = True,
     ) -> Tensor:  # [1, C, h, w]
         scheduler, source = self.editor.scheduler, self.editor.condition(image)
         first = first_step(self.settings.steps, fraction)
@@ -61,9 +62,13 @@ class DiffusersSampler:
         def denoiser(x: Tensor, sigma: float) -> Tensor:
             timestep = scheduler.timesteps[(scheduler.sigmas[:-1] - sigma).abs().argmin()]
             sources = torch.cat([source, source, torch.zeros_like(source)])
-            return self.settings.combine(
-                self.editor.predict(x.repeat(3, 1, 1, 1), sigma, timestep, sources)
-            )
+            predictions = [
+                self.editor.predict(
+                    x.repeat(len(rows), 1, 1, 1), sigma, timestep, sources[rows], rows
+                )
+                for rows in ([[0, 1, 2]] if batched else [[0], [1], [2]])
+            ]
+            return self.settings.combine(torch.cat(predictions))
 
         guided, generator = guide(denoiser), torch.Generator().manual_seed(seed)
         noise = torch.randn(source.shape, generator=generator).to(source.device)

@@ -11,9 +11,6 @@ from ..perceptual import Perceptual
 from .settings import PaperSettings
 from .target import Neighbour
 
-_CHUNK = {"cpu": 8}  # patches a backward pass; a pair keeps 10 MB
-_DEVICE_CHUNK = 128
-
 
 @dataclass(frozen=True)
 class _Samples:
@@ -48,8 +45,9 @@ class ConsistencyLoss:
         perceptual: Perceptual,
         host: Host,
         generator: torch.Generator,
+        batch: int = 8,  # patches a backward pass; a pair keeps 10 MB
     ) -> None:
-        self.settings, self.perceptual = settings, perceptual
+        self.settings, self.perceptual, self.batch = settings, perceptual, batch
         self.host, self.generator = host, generator
         self.samples: list[_Samples] = []
         for neighbour in neighbours:
@@ -80,7 +78,7 @@ class ConsistencyLoss:
             if not (settings.patches and settings.lpips_weight):
                 continue
             drawn = torch.randperm(len(s.here), generator=self.generator)[: settings.patches]
-            for chunk in drawn.split(_CHUNK.get(leaf.device.type, _DEVICE_CHUNK)):
+            for chunk in drawn.split(self.batch):
                 ours, theirs = s.patches(leaf, chunk, settings.patch_size)
                 share = s.weight * settings.lpips_weight / len(drawn)
                 add(share * self.perceptual(ours, theirs).sum())

@@ -45,6 +45,7 @@ class Sampler(Protocol):
         guide: Guide,
         start: Tensor | None = None,  # [1, C, h, w] clean latent to noise; None for pure noise
         fraction: float = 0.0,  # share of the steps to skip
+        batched: bool = True,  # False runs the model's conditions one by one, in less memory
     ) -> Tensor:  # [1, C, h, w]
         ...
 

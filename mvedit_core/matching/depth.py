@@ -9,6 +9,7 @@ from ..host import Host
 from ..images import normalised, sample
 from ..splats.alignment import require_aligned
 from ..splats.gaussians import Gaussians
+from ..splats.rasterisers import cpu_rasteriser
 from ..store import digest
 from .match import Match, thresholded
 from .matches import Matches, match_views
@@ -36,6 +37,7 @@ def match_by_depth(views: Views, splat: Gaussians, host: Host) -> Matches:
 
 class DepthMatcher:
     def __init__(self, splat: Gaussians, host: Host) -> None:
+        cpu_rasteriser(host)  # compiles the kernels, in a way that can be cancelled
         self.splat, self.store = splat.to("cpu"), host.store
         self.key = digest("depth", splat.key)
 

@@ -20,10 +20,14 @@ class Matches:
     matcher: Matcher
     store: Store
 
+    def key(self, a: int, b: int) -> str:
+        return digest("match", self.matcher.key, self.views[a].key, self.views[b].key)
+
     def between(self, a: int, b: int) -> Match:
-        first, second = self.views[a], self.views[b]
-        key = digest("match", self.matcher.key, first.key, second.key)
-        return Match.unpack(self.store.get(key, lambda: self.matcher.match(first, second).packed()))
+        pair = self.views[a], self.views[b]
+        return Match.unpack(
+            self.store.get(self.key(a, b), lambda: self.matcher.match(*pair).packed())
+        )
 
     def prepare(self, progress: Progress, neighbours: int = NEIGHBOURS) -> list[Step]:
         """The edit order, with all the matches that it needs on disk and the matcher unloaded."""

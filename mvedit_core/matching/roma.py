@@ -1,8 +1,11 @@
 """Matching with RoMa (Edstedt et al. 2024), through romatch's encoder and decoder."""
 
 import copy
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, Literal
+from importlib import import_module
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +14,16 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..errors import MVEditError
+from ..files import stamp
 from ..host import Host
 from ..images import from_pil, resize, to_pil
+from ..memory import Retries
+from ..progress import Polling
 from ..store import Tensors, digest
 from ..weights import DINOV2, ROMA, Weights
 from .match import MIN_CONFIDENCE, Match, thresholded
 
+T = TypeVar("T")
 Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
 _WORKING_BYTES = 6 * 2**30
@@ -34,12 +41,28 @@ class RoMaMatcher:
     ) -> None:
         self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, sizes
         files = [weights.fetch(host) for weights in (ROMA[scene], DINOV2)]
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        stamps = [stamp(path) for path in files]
+        self._loaded = ExitStack()
         self._encoder_key = digest("dinov2", stamps[1], sizes[0])
         self.key = digest("roma", stamps, threshold, sizes)
 
-    @torch.inference_mode()
     def overlap(self, a: View, b: View) -> float:
+        return self._run(lambda: self._overlap(a, b))
+
+    def match(self, a: View, b: View) -> Match:
+        return self._run(lambda: self._match(a, b))
+
+    def _run(self, work: Callable[[], T]) -> T:
+        def attempt(is_retry: bool) -> T:
+            if is_retry:
+                self.release()  # the host has offloaded it, with everything else
+            with torch.inference_mode(), Polling(self.host.progress):
+                return work()
+
+        advice = f"It needs about {_WORKING_BYTES >> 30} GB. Use the depth matcher."
+        return Retries(self.host, (False, True), "matching with RoMa", advice)(attempt)
+
+    def _overlap(self, a: View, b: View) -> float:
         """From the decoder's coarsest stage alone, which needs no VGG features."""
         decoder = copy.copy(self.model.decoder)
         decoder.scales = ["16"]
@@ -51,14 +74,12 @@ class RoMaMatcher:
         coarse = decoder(*pyramids, scale_factor=size / _TRAINED_SIZE)[16]
         return self._finish(coarse, coarse, coarse["flow"].shape[2:]).overlap
 
-    @torch.inference_mode()
-    def match(self, a: View, b: View) -> Match:
+    def _match(self, a: View, b: View) -> Match:
         (small, large), model = self.sizes, self.model
         pyramids = [
             model.encoder.cnn(self._input(v, small)) | {16: self._dinov2(v)} for v in (a, b)
         ]
         first = model.decoder(*pyramids, scale_factor=small / _TRAINED_SIZE)
-        self.host.progress.poll()
         pyramids = [model.encoder.cnn(self._input(view, large)) for view in (a, b)]
         second = model.decoder(
             *pyramids, upsample=True, scale_factor=large / _TRAINED_SIZE, **first[1]
@@ -66,13 +87,13 @@ class RoMaMatcher:
         return self._finish(first[16], second[1], (a.camera.height, a.camera.width))
 
     def release(self) -> None:
-        if vars(self).pop("model", None) is not None and self.host.device.type == "cuda":
-            torch.cuda.empty_cache()
+        self._loaded.close()
+        vars(self).pop("model", None)
 
     @cached_property
     def model(self) -> Any:
         try:
-            import romatch
+            romatch = self.host.progress.wait_for(lambda: import_module("romatch"))
         except ImportError as error:
             raise MVEditError(
                 f"RoMa cannot start: {error}. Install the pack's requirements. If libGL or another "
@@ -92,12 +113,15 @@ class RoMaMatcher:
                 use_custom_corr=False,  # a compiled extra
             )
         model.eval()
-        model.encoder.dinov2_vitl14[0].to(self.host.device)  # it sits in a plain list
+        # DINOv2 sits in a plain list, where nothing that moves the model would find it.
+        whole = torch.nn.ModuleList([model, *model.encoder.dinov2_vitl14])
+        self._loaded.enter_context(self.host.manage(whole, _WORKING_BYTES))
+        whole.to(self.host.device)
         return model
 
     def _load(self, weights: Weights) -> Tensors:
         with weights.reading(self.host) as path:
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return self.host.progress.wait_for(lambda: torch.load(path, "cpu", weights_only=True))
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
         image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))

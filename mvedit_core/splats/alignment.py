@@ -17,7 +17,7 @@ _MIN_LIKENESS = 0.3
 def likeness(splat: Gaussians, photos: Views, host: Host) -> float:
     """How coarse detail in renders correlates with the photos', where the splat is opaque."""
     chosen, scores = photos.subset(evenly(len(photos), 8)), []
-    for view, canvas in zip(chosen, render(splat, chosen.cameras, host.device), strict=True):
+    for view, canvas in zip(chosen, render(splat, chosen.cameras, host), strict=True):
         small = view.camera.capped(64)
         both = resize(torch.cat([view.image(), canvas]), small.width, small.height)
         opaque = (both[6:] > 0.8).float()

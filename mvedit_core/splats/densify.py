@@ -23,8 +23,7 @@ class Densifier:
     def __init__(self, steps: int, extent: float, budget: int, generator: torch.Generator) -> None:
         self.start, self.stop = min(500, steps // 10), steps // 2
         self.extent, self.budget, self.generator = extent, budget, generator
-        self._gradients: Tensor | float = 0.0  # [N] summed since the last refinement
-        self._sightings: Tensor | float = 0.0  # [N]
+        self.sums = torch.zeros(2, 1)  # [2, N] gradients and sightings since the last refinement
 
     @torch.no_grad()
     def after_step(
@@ -33,11 +32,10 @@ class Densifier:
         if done > self.stop or (gradient := rendering.means2d.grad) is None:
             return
         gradient = gradient.view(-1, 2) * gradient.new_tensor([camera.width, camera.height]) / 2
-        self._gradients = self._gradients + gradient.norm(dim=1)
-        self._sightings = self._sightings + rendering.visible
+        self.sums = self.sums.to(gradient) + torch.stack([gradient.norm(dim=1), rendering.visible])
         if done >= self.start and done % _EVERY == 0:
-            self._refine(done, optimiser, self._gradients / self._sightings.clamp(min=1))
-            self._gradients = self._sightings = 0.0
+            self._refine(done, optimiser, self.sums[0] / self.sums[1].clamp(min=1))
+            self.sums = torch.zeros(2, 1)
         if done % _RESET_EVERY == 0:
             optimiser.cap_opacity(math.log(0.01 / 0.99))
 

@@ -1,5 +1,6 @@
 """A set of 3D Gaussians, in the parameters that training and PLY files use."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..errors import MVEditError
 from ..store import Tensors, digest
 
+_logger = logging.getLogger("mvedit")
 SH_C0 = 0.28209479177387814  # colour = 0.5 + SH_C0 * sh_dc
 _MAX_LOGIT = 20.0  # its sigmoid is 1 in float32
-_MIN_LOG_SCALE = -40.0
+_MIN_LOG_SCALE, _MAX_LOG_SCALE = -40.0, 40.0  # a variance still fits float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,4 +79,16 @@ class Gaussians:
         finite = [
             value[..., None].flatten(1).isfinite().all(1) for value in self.tensors().values()
         ]
-        return torch.stack(finite).all(0) & self.quats.any(1)
+        sized = (self.log_scales <= _MAX_LOG_SCALE).all(1)
+        return torch.stack(finite).all(0) & sized & (self.quats.norm(dim=1) > 1e-12)
+
+    def cleaned(self, name: object) -> "Gaussians":
+        """Bounded, and without the Gaussians that cannot be rendered, which are counted."""
+        bounded = self.bounded()
+        keep = bounded.renderable()
+        if not keep.any():
+            raise MVEditError(f"{name} holds no Gaussian that can be rendered.")
+        if dropped := int((~keep).sum()):
+            _logger.warning("Dropped %d Gaussians of %s that cannot be rendered.", dropped, name)
+            return bounded.map(lambda value: value[keep])
+        return bounded

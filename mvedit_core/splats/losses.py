@@ -11,7 +11,6 @@ from ..host import Host
 from ..perceptual import MIN_SIDE, Perceptual
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-CPU_CROP = 64
 _TAPS = (-((torch.arange(11.0) - 5) ** 2) / (2 * 1.5**2)).softmax(0).tolist()
 
 
@@ -45,8 +44,8 @@ def l1_and_ssim(render: Tensor, target: Tensor) -> Tensor:
     return 0.8 * F.l1_loss(render, target) + 0.2 * (1 - ssim(render, target))
 
 
-def l1_and_lpips(host: Host, generator: torch.Generator) -> Loss:
-    """The paper's loss for fine-tuning (appendix C). On a CPU, LPIPS sees one random crop."""
+def l1_and_lpips(host: Host, crop: int | None, generator: torch.Generator) -> Loss:
+    """The paper's loss for fine-tuning (appendix C). LPIPS sees one random crop, if any."""
     perceptual = Perceptual(host)
 
     def loss(render: Tensor, target: Tensor) -> Tensor:
@@ -54,11 +53,11 @@ def l1_and_lpips(host: Host, generator: torch.Generator) -> Loss:
         if min(render.shape[1:]) < MIN_SIDE:
             return l1
         window = [slice(None)] * 3
-        if host.device.type == "cpu":
+        if crop:
             for axis in (1, 2):
-                spare = max(0, render.shape[axis] - CPU_CROP)
+                spare = max(0, render.shape[axis] - crop)
                 start = int(torch.randint(spare + 1, (), generator=generator))
-                window[axis] = slice(start, start + CPU_CROP)
+                window[axis] = slice(start, start + crop)
         crops = (image[tuple(window)][None].to(host.device) for image in (render, target))
         return l1 + perceptual(*crops)[0].to(l1.device)
 

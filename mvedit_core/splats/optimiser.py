@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..store import Tensors, prefixed, under
 from .gaussians import Gaussians
 
 
@@ -19,6 +20,22 @@ class SplatOptimiser:
             group["lr"] = self.rates[group["name"]] * factors[group["name"]]
         self._adam.step()
         self._adam.zero_grad()
+
+    def state(self) -> Tensors:
+        state = self.gaussians.tensors()
+        for name, value in self.gaussians.tensors().items():
+            state |= prefixed(name, self._adam.state.get(value, {}))
+        return state
+
+    @classmethod
+    def restored(
+        cls, state: Tensors, rates: dict[str, float], device: torch.device
+    ) -> "SplatOptimiser":
+        optimiser = cls(Gaussians(**{name: state[name] for name in rates}).to(device), rates)
+        for name, value in optimiser.gaussians.tensors().items():
+            moments = {kind: v.to(device, copy=True) for kind, v in under(name, state).items()}
+            optimiser._adam.state[value] = moments
+        return optimiser
 
     @torch.no_grad()
     def replace(self, keep: Tensor, added: Gaussians) -> None:  # [N] bool

@@ -10,6 +10,7 @@ from ..capture.camera import spread
 from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..host import Host
+from ..store import Tensors
 from .densify import Densifier
 from .gaussians import Gaussians
 from .losses import Loss
@@ -32,7 +33,6 @@ _BYTES_A_GAUSSIAN = 2000  # parameters, gradients, Adam's moments and the raster
 
 @dataclass(frozen=True)
 class Schedule:
-    stage: str  # as the progress bar names it
     steps: int
     loss: Loss
     rate_factor: Callable[[str, float], float]  # of a parameter's name and the fraction done
@@ -53,36 +53,63 @@ def against_target(
     return (target.lerp(image, layers["mask"]) if "mask" in layers else image), target
 
 
-def fit(
-    start: Gaussians, views: Views, schedule: Schedule, host: Host, generator: torch.Generator
-) -> Gaussians:
-    """Call it with gradients on. `start` is left as it was; the result is on the CPU."""
-    rasteriser = choose_rasteriser(host.device)
-    if rasteriser.device.type != "cpu":
-        host.reserve(_BYTES_A_GAUSSIAN * max(len(start), schedule.budget))
-    extent = 1.1 * spread(views.cameras)
-    rates = _RATES | {"means": _RATES["means"] * extent}
-    optimiser = SplatOptimiser(start.to(rasteriser.device), rates)
-    densifier = Densifier(schedule.steps, extent, schedule.budget, generator)
-    waiting: list[int] = []
-    for step in host.progress.track(schedule.stage, range(schedule.steps)):
-        waiting = waiting or torch.randperm(len(views), generator=generator).tolist()
-        view, gaussians = views[waiting.pop()], optimiser.gaussians
+class Fit:
+    """A resumable task. Run it with gradients on. `start` is left as it was."""
+
+    def __init__(
+        self,
+        start: Gaussians,
+        views: Views,
+        schedule: Schedule,
+        host: Host,
+        generator: torch.Generator,
+    ) -> None:
+        self.views, self.schedule, self.host, self.generator = views, schedule, host, generator
+        self.rasteriser = choose_rasteriser(host)
+        if self.rasteriser.device.type != "cpu":
+            host.reserve(_BYTES_A_GAUSSIAN * max(len(start), schedule.budget))
+        extent = 1.1 * spread(views.cameras)
+        self.rates = _RATES | {"means": _RATES["means"] * extent}
+        self.optimiser = SplatOptimiser(start.to(self.rasteriser.device), self.rates)
+        self.densifier = Densifier(schedule.steps, extent, schedule.budget, generator)
+        self.order = torch.arange(len(views))
+
+    def step(self, number: int) -> None:
+        schedule, gaussians = self.schedule, self.optimiser.gaussians
+        if number % len(self.views) == 0:
+            self.order = torch.randperm(len(self.views), generator=self.generator)
+        view = self.views[int(self.order[number % len(self.views)])]
         if schedule.steps_per_degree:
-            bands = (step // schedule.steps_per_degree + 1) ** 2 - 1
+            bands = (number // schedule.steps_per_degree + 1) ** 2 - 1
             rest = gaussians.sh_rest if bands else gaussians.sh_rest.detach()
             gaussians = replace(gaussians, sh_rest=rest[:, :bands])
-        rendering = rasteriser(gaussians, view.camera)
+        rendering = self.rasteriser(gaussians, view.camera)
         rendering.means2d.retain_grad()
-        loss = schedule.loss(*against_target(rendering, view, generator))
+        loss = schedule.loss(*against_target(rendering, view, self.generator))
         if not loss.isfinite():
             raise MVEditError(
-                f"Training broke down at {view.name}. Check its camera and the splat."
+                f"Training turned to NaN at {view.name}. Check its camera and the splat."
             )
         loss.backward()
-        optimiser.step({name: schedule.rate_factor(name, step / schedule.steps) for name in rates})
+        done = number / schedule.steps
+        self.optimiser.step({name: schedule.rate_factor(name, done) for name in self.rates})
         if schedule.budget:
-            densifier.after_step(step + 1, optimiser, rendering, view.camera)
-        if step % _PREVIEW_EVERY == 0:
-            host.progress.preview(rendering.image.detach())
-    return optimiser.gaussians.map(lambda value: value.detach().cpu())
+            self.densifier.after_step(number + 1, self.optimiser, rendering, view.camera)
+        if number % _PREVIEW_EVERY == 0:
+            self.host.progress.preview(rendering.image.detach())
+
+    def state(self) -> Tensors:
+        own = {
+            "order": self.order,
+            "random": self.generator.get_state(),
+            "sums": self.densifier.sums,
+        }
+        return self.optimiser.state() | own
+
+    def restore(self, state: Tensors) -> None:
+        self.optimiser = SplatOptimiser.restored(state, self.rates, self.rasteriser.device)
+        self.order, self.densifier.sums = state["order"], state["sums"]
+        self.generator.set_state(state["random"])
+
+    def result(self) -> Tensors:
+        return self.optimiser.gaussians.tensors()

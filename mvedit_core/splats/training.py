@@ -4,22 +4,26 @@ import torch
 
 from ..capture.views import Views
 from ..host import Host, gradients
-from ..store import Tensors, digest
+from ..memory import Retries
+from ..resume import run_resumably
+from ..store import digest
 from .alignment import require_aligned
 from .gaussians import Gaussians
 from .losses import l1_and_lpips, l1_and_ssim
 from .rasterisers import choose_rasteriser
 from .recolour import recolour
 from .seeding import seed_gaussians
-from .trainer import Schedule, fit
+from .trainer import Fit, Schedule
 
 EPOCHS = 20
 _STEPS_PER_DEGREE = 1000
+# The side of the crop that LPIPS sees, and then the smaller ones to try if memory runs out.
+_CPU_CROPS, _DEVICE_CROPS = (64, 32), (None, 256, 64)
 
 
 def default_length(views: Views, host: Host) -> tuple[int, int]:
     """Steps, and the most Gaussians. Ours: on the CPU they take about five minutes of two cores."""
-    if choose_rasteriser(host.device).device.type != "cpu":
+    if choose_rasteriser(host).device.type != "cpu":
         return 7000, 1_500_000
     pixels = sum(camera.width * camera.height for camera in views.cameras) / len(views)
     return max(500, min(7000, 100 * round(9e6 / (pixels + 100_000)))), min(
@@ -35,17 +39,18 @@ def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 
     def rate_factor(name: str, done: float) -> float:
         return 0.01**done if name == "means" else 1.0
 
-    def build() -> Tensors:
+    def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
-        schedule = Schedule(
-            "Training the splat", length, l1_and_ssim, rate_factor, _STEPS_PER_DEGREE, budget
-        )
-        with gradients():
-            degree = min(3, (length - 1) // _STEPS_PER_DEGREE)
-            start = seed_gaussians(views, degree, budget // 2, generator)
-            return fit(start, views, schedule, host, generator).tensors()
+        schedule = Schedule(length, l1_and_ssim, rate_factor, _STEPS_PER_DEGREE, budget)
+        degree = min(3, (length - 1) // _STEPS_PER_DEGREE)
+        start = seed_gaussians(views, degree, budget // 2, generator)
+        return Fit(start, views, schedule, host, generator)
 
-    return Gaussians(**host.store.get(digest("splat", views.key, length, budget, seed), build))
+    key = digest("splat", views.key, length, budget, seed)
+    retries = Retries(host, (1, 1), "training the splat", "Lower the size of the views.")
+    with gradients():
+        trained = retries(lambda _: run_resumably(key, "Training the splat", length, begin, host))
+    return Gaussians(**trained)
 
 
 def finetune_splat(
@@ -60,10 +65,21 @@ def finetune_splat(
 
     if views.unedited:
         require_aligned(splat, views.unedited, host)
-    generator = torch.Generator().manual_seed(seed)
-    with gradients():
-        loss = l1_and_lpips(host, generator)
-        schedule = Schedule("Fine-tuning the splat", epochs * len(views), loss, rate_factor)
-        splat = fit(recolour(splat, views, host, generator), views, schedule, host, generator)
+
+    def attempt(crop: int | None) -> Gaussians:
+        start, steps = recolour(splat.to("cpu"), views, host), epochs * len(views)
+
+        def begin() -> Fit:
+            generator = torch.Generator().manual_seed(seed)
+            schedule = Schedule(steps, l1_and_lpips(host, crop, generator), rate_factor)
+            return Fit(start, views, schedule, host, generator)
+
+        key = digest("fine-tuned", start.key, views.key, steps, crop, seed)
+        tuned = Gaussians(**run_resumably(key, "Fine-tuning the splat", steps, begin, host))
         # LPIPS buys sharpness with some error in the colours. This takes the error back out.
-        return recolour(splat, views, host, generator).to("cpu")
+        return recolour(tuned, views, host)
+
+    crops = _CPU_CROPS if host.device.type == "cpu" else _DEVICE_CROPS
+    advice = "Lower the size of the views, or use a splat with fewer Gaussians."
+    with gradients():
+        return Retries(host, crops, "fine-tuning the splat", advice)(attempt)

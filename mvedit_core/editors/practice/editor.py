@@ -66,9 +66,10 @@ class PracticeEditor:
 
     def predict(
         self,
-        x: Tensor,  # [3, 8, h, w]
+        x: Tensor,  # [B, 8, h, w]
         sigma: float,
         timestep: Tensor,  # []
-        sources: Tensor,  # [3, 8, h, w]
-    ) -> Tensor:  # [3, 8, h, w]
-        return self.denoiser(x, x.new_full((len(x),), sigma), sources, self.text)
+        sources: Tensor,  # [B, 8, h, w]
+        rows: list[int],
+    ) -> Tensor:  # [B, 8, h, w]
+        return self.denoiser(x, x.new_full((len(x),), sigma), sources, self.text[rows])

@@ -1,0 +1,77 @@
+"""The PLY of the original 3DGS code."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...errors import MVEditError
+from ...ply import columns, names_in, records, write_ply
+from ..gaussians import SH_C0, Gaussians
+
+_NORMALS, _RGB = ["nx", "ny", "nz"], ["red", "green", "blue"]
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def rest_names(table: np.ndarray) -> list[str]:
+    """The higher SH bands' properties: all of red, then of green, then of blue."""
+    count = sum(name.startswith("f_rest_") for name in names_in(table))
+    if count not in {0, 9, 24, 45}:
+        raise ValueError(f"it has {count} f_rest properties, and not 0, 9, 24 or 45")
+    return numbered("f_rest", count)
+
+
+def decode(vertex: np.ndarray, path: Path) -> Gaussians:  # [N] records
+    """By property name, in any order."""
+    present = names_in(vertex)
+    if not {"opacity", "scale_0", "rot_0"}.intersection(present):
+        raise MVEditError(
+            f"{path.name} is only a point cloud or mesh: it has no opacities, scales or rotations. "
+            "Pick the trained splat, or train one from the photos."
+        )
+    unused = set(present) - {*_NORMALS, *_RGB}
+
+    def gather(names: list[str]) -> Tensor:  # [N, len(names)]
+        values = columns(vertex, names)
+        if whole := [name for name in names if vertex.dtype[name].kind != "f"]:
+            raise ValueError(f"its {whole[0]} is a whole number, on a scale that is not known")
+        unused.difference_update(names)
+        return torch.from_numpy(values)
+
+    if "f_dc_0" not in present and "red" in present:
+        kind = vertex.dtype["red"]
+        full = 1 if kind.kind == "f" else 65535 if kind.name == "uint16" else 255
+        sh_dc = (torch.from_numpy(columns(vertex, _RGB)) / full - 0.5) / SH_C0
+    else:
+        sh_dc = gather(numbered("f_dc", 3))
+    rest = gather(rest_names(vertex))
+    gaussians = Gaussians(
+        means=gather(["x", "y", "z"]),
+        log_scales=gather(numbered("scale", 3)),
+        quats=gather(numbered("rot", 4)),
+        opacity_logits=gather(["opacity"])[:, 0],
+        sh_dc=sh_dc,
+        sh_rest=rest.view(len(rest), 3, rest.shape[1] // 3).mT.contiguous(),
+    )
+    if unused:
+        logging.getLogger("mvedit").warning(
+            "%s has properties that are no part of a splat, and are left out: %s.",
+            path.name,
+            ", ".join(sorted(unused)),
+        )
+    return gaussians
+
+
+def write(g: Gaussians, path: Path) -> None:
+    rest = g.sh_rest.mT.flatten(1)
+    names = ["x", "y", "z", *_NORMALS, *numbered("f_dc", 3), *numbered("f_rest", rest.shape[1])]
+    names += ["opacity", *numbered("scale", 3), *numbered("rot", 4)]
+    normals = torch.zeros_like(g.means)
+    parts = [g.means, normals, g.sh_dc, rest, g.opacity_logits[:, None], g.log_scales, g.quats]
+    with path.open("wb") as file:
+        write_ply(file, {"vertex": records(torch.cat(parts, dim=1).numpy(), names)})

@@ -1,0 +1,153 @@
+"""A job that is killed, or that fills the disk, goes on and gives what an unbroken one does."""
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+from conftest import cpu_host
+
+from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.editing import edit_views
+from mvedit_core.editors.loading import load_sampler
+from mvedit_core.editors.three_way import SamplerSettings
+from mvedit_core.errors import MVEditError
+from mvedit_core.guidance.settings import GuidanceSettings
+from mvedit_core.job import JobSettings, run_job
+from mvedit_core.progress import Progress
+from mvedit_core.store import Scratch
+
+SETTINGS = JobSettings("make it snowy", "practice", "depth", max_views=6, base_steps=420, epochs=3)
+# The second stop in training falls between two rounds of densification. Colours are solved twice.
+STOPS = [
+    ("Loading photos", 5),
+    ("Training the splat", 50),
+    ("Training the splat", 150),
+    ("Measuring overlap", 4),
+    ("Matching", 3),
+    ("Editing", 4),
+    ("Solving colours", 8),
+    ("Fine-tuning the splat", 8),
+    ("Solving colours", 14),
+    ("Saving views", 3),
+    ("Fly-through", 70),
+]
+
+
+class Stopper(Progress):
+    """Notes where each stage began."""
+
+    def __init__(self, folder, stop, how):
+        self.folder, self.stop, self.how, self.starts = folder, stop, how, {}
+
+    def update(self, stage, done, total):
+        self.starts.setdefault(stage, done)
+        if (stage, done) == self.stop:
+            (self.folder / "starts.json").write_text(json.dumps(self.starts))
+            self.how()
+
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fill_the_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+
+
+def job(capture, folder, stop=None, how=kill):
+    progress = Stopper(folder, stop, how)
+    host = replace(cpu_host(folder), progress=progress, checkpoint_seconds=0 if stop else 5)
+    try:
+        run_job(load_views(read_capture(capture), host, 48), SETTINGS, folder / "out", host)
+    except MVEditError as error:
+        (folder / "error.txt").write_text(str(error))
+
+
+def in_a_process(*arguments):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["mvedit_core.job", "diffusers.schedulers.scheduling_euler_ancestral_discrete", "lpips"]
+    )
+    process = context.Process(target=job, args=arguments)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def results(folder):
+    files = [path for path in (folder / "out").rglob("*") if path.is_file()]
+    return {p.relative_to(folder): p.read_bytes() for p in files if p.name != "report.json"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(captures, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert in_a_process(captures / "garden", folder) == 0
+    assert len(results(folder)) == 11
+    return results(folder)
+
+
+def assert_finishes_cleanly(captures, folder, unbroken):
+    assert in_a_process(captures / "garden", folder) == 0
+    assert results(folder) == unbroken
+    assert not list(folder.glob("**/.mvedit-*")) + list(folder.glob("**/*checkpoint*"))
+
+
+def test_a_job_killed_in_every_stage_equals_an_unbroken_one(captures, unbroken, tmp_path):
+    starts = []
+    for stop in STOPS:
+        assert in_a_process(captures / "garden", tmp_path, stop) == -signal.SIGKILL, stop
+        assert not (tmp_path / "out").exists()
+        starts.append(json.loads((tmp_path / "starts.json").read_text()))
+        for draft in tmp_path.glob("cache/.mvedit-*"):  # they are cleared once they are old
+            os.utime(draft, (0, 0))
+    assert [start.get("Training the splat") for start in starts[1:5]] == [0, 50, 150, None]
+    assert starts[7]["Solving colours"] == starts[8]["Fine-tuning the splat"] == 8
+    assert starts[9]["Solving colours"] == 14
+    assert_finishes_cleanly(captures, tmp_path, unbroken)
+    assert not list(tmp_path.glob("mvedit-scratch-*"))
+
+
+def test_a_full_disk_is_a_message_and_the_job_goes_on(captures, unbroken, tmp_path):
+    (tmp_path / "out").mkdir()
+    for stop in (STOPS[1], STOPS[5], STOPS[9], ("Fly-through", 0)):
+        assert in_a_process(captures / "garden", tmp_path, stop, fill_the_disk) == 0
+        assert "Could not write" in (tmp_path / "error.txt").read_text()
+        (tmp_path / "error.txt").unlink()
+        assert not any((tmp_path / "out").iterdir())
+    assert_finishes_cleanly(captures, tmp_path, unbroken)
+
+
+def test_finished_views_are_reused_but_never_after_a_change(
+    garden, garden_matches, tmp_path_factory
+):
+    def edit(host, views=garden, prompt="make it snowy", steps=3, pull=1.0, seed=0, nudge=0.0):
+        sampler = load_sampler("practice", prompt, host, SamplerSettings(steps))
+        sampler.editor.denoiser.last.bias += nudge
+        sample, calls = sampler.sample, []
+        sampler.sample = lambda *args, **options: calls.append(1) or sample(*args, **options)
+        settings = GuidanceSettings(pull=pull)
+        return edit_views(views, garden_matches, sampler, host, settings, seed).key, len(calls)
+
+    used = cpu_host(tmp_path_factory.mktemp("used"))
+    original, calls = edit(used)
+    assert (calls, edit(used)) == (len(garden), (original, 1))
+
+    late = garden_matches.prepare(used.progress)[10].view
+    items = list(garden)
+    items[late] = items[late].with_image(torch.zeros(3, 96, 128), Scratch(used.temporary_folder))
+    for change in (
+        {"views": replace(garden, items=tuple(items))},
+        {"prompt": "make it autumn"},
+        {"steps": 4},
+        {"pull": 0.5},
+        {"seed": 1},
+        {"nudge": 1e-4},
+    ):
+        fresh = cpu_host(tmp_path_factory.mktemp("fresh"))
+        assert original != edit(used, **change)[0] == edit(fresh, **change)[0], change
