@@ -1,4 +1,4 @@
-"""Loading many 12-megapixel photos with lens distortion, beside decoding and resizing them whole."""
+"""Loading and undistorting 12-megapixel photos, beside Pillow's plain decode and resize."""
 
 import json
 import resource

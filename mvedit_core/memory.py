@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 from .errors import MVEditError
 from .host import Host
 
-Size, T = TypeVar("Size"), TypeVar("T")
+Size = TypeVar("Size")
+T = TypeVar("T")
 _EVERYTHING = 2**60
 _WORDING = re.compile(r"out of memory|allocate memory|not enough memory|ALLOC_FAILED", re.I)
 

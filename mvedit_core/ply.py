@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -15,7 +15,7 @@ Tables = dict[str, np.ndarray]  # element name -> [N] records
 _NAMES = ("char", "uchar", "short", "ushort", "int", "uint", "float", "double")
 _TYPES = dict(zip(_NAMES, map(np.dtype, "bBhHiIfd"), strict=True))
 _ALIASES = _TYPES | {kind.name: kind for kind in _TYPES.values()}
-_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
+_ORDERS: dict[str, Any] = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.*?)^end_header[ \t]*\r?\n", re.S | re.M)
 _LONGEST_HEADER = 2**20
 
@@ -30,7 +30,7 @@ def read_ply(path: Path) -> Tables:
         least = 0
         for count, record in elements.values():
             limits.GAUSSIANS.check(count, path)
-            least += count * (len(record) if order == "=" else record.itemsize)
+            least += count * (len(record.names or ()) if order == "=" else record.itemsize)
         if least > os.fstat(file.fileno()).st_size - header.end():
             raise ValueError("it is cut short, and holds less than its header says")
         tables = {name: _table(file, order == "=", *shape) for name, shape in elements.items()}
@@ -92,15 +92,19 @@ def records(matrix: np.ndarray, names: list[str]) -> np.ndarray:  # [N, len(name
     return np.ascontiguousarray(matrix).view([(name, matrix.dtype) for name in names])[:, 0]
 
 
-def write_ply(file: BinaryIO, tables: Tables) -> None:
-    """Binary, and without comments, which some readers fail on."""
-    header, type_names = (
+def ply_header(elements: dict[str, tuple[int, np.dtype]]) -> bytes:
+    """For each element's length and record. It has no comments, which some readers fail on."""
+    lines, type_names = (
         ["ply", "format binary_little_endian 1.0"],
         {v: k for k, v in _TYPES.items()},
     )
-    for element, table in tables.items():
-        header.append(f"element {element} {len(table)}")
-        header += [f"property {type_names[table.dtype[name]]} {name}" for name in names_in(table)]
-    file.write("\n".join([*header, "end_header\n"]).encode())
+    for element, (count, record) in elements.items():
+        lines.append(f"element {element} {count}")
+        lines += [f"property {type_names[record[name]]} {name}" for name in record.names or ()]
+    return "\n".join([*lines, "end_header\n"]).encode()
+
+
+def write_ply(file: BinaryIO, tables: Tables) -> None:
+    file.write(ply_header({name: (len(table), table.dtype) for name, table in tables.items()}))
     for table in tables.values():
         file.write(np.ascontiguousarray(table).view(np.uint8).data)

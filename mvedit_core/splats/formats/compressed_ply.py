@@ -29,7 +29,7 @@ def decode(tables: Tables) -> Gaussians:
     chunk, vertex, sh = tables["chunk"], tables["vertex"], tables.get("sh")
     if len(chunk) != math.ceil(len(vertex) / _CHUNK) or (sh is not None and len(sh) != len(vertex)):
         raise ValueError("its elements do not agree in length")
-    bounds = np.tile(np.float32([0] * 15 + [1] * 3), (len(chunk), 1))
+    bounds = np.tile(np.array([0] * 15 + [1] * 3, np.float32), (len(chunk), 1))
     known = len(_BOUNDS) if "min_r" in names_in(chunk) else 12  # early files have no colour bounds
     bounds[:, :known] = columns(chunk, _BOUNDS[:known])
     usual = {

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from ...errors import MVEditError
-from ...ply import columns, names_in, records, write_ply
+from ...ply import columns, names_in, ply_header
 from ..gaussians import SH_C0, Gaussians
 
 _NORMALS, _RGB = ["nx", "ny", "nz"], ["red", "green", "blue"]
+_BLOCK = 4096  # Gaussians interleaved at a time; they stay in the processor's cache
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -67,11 +68,14 @@ def decode(vertex: np.ndarray, path: Path) -> Gaussians:  # [N] records
     return gaussians
 
 
-def write(g: Gaussians, path: Path) -> None:
-    rest = g.sh_rest.mT.flatten(1)
-    names = ["x", "y", "z", *_NORMALS, *numbered("f_dc", 3), *numbered("f_rest", rest.shape[1])]
+def write(gaussians: Gaussians, path: Path) -> None:
+    names = ["x", "y", "z", *_NORMALS, *numbered("f_dc", 3)]
+    names += numbered("f_rest", 3 * gaussians.sh_rest.shape[1])
     names += ["opacity", *numbered("scale", 3), *numbered("rot", 4)]
-    normals = torch.zeros_like(g.means)
-    parts = [g.means, normals, g.sh_dc, rest, g.opacity_logits[:, None], g.log_scales, g.quats]
     with path.open("wb") as file:
-        write_ply(file, {"vertex": records(torch.cat(parts, dim=1).numpy(), names)})
+        file.write(ply_header({"vertex": (len(gaussians), np.dtype([(n, "<f4") for n in names]))}))
+        for start in range(0, len(gaussians), _BLOCK):
+            g = gaussians.map(lambda value, start=start: value[start : start + _BLOCK])
+            parts = [g.means, torch.zeros_like(g.means), g.sh_dc, *g.sh_rest.unbind(2)]
+            parts += [g.opacity_logits[:, None], g.log_scales, g.quats]
+            file.write(np.concatenate([part.numpy() for part in parts], 1, dtype="<f4").data)
