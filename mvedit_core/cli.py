@@ -68,7 +68,7 @@ def _print(result: object) -> None:
 
 
 @app.command()
-def demo(out: Out, prompt: Prompt = "make it autumn", seed: Seed = 0) -> None:
+def demo(out: Out, prompt: Prompt = "make it snowy", seed: Seed = 0) -> None:
     """Edit a generated garden with the practice editor. It needs no GPU and no large model."""
     require_unused(out)
     settings = JobSettings(

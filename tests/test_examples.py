@@ -4,6 +4,8 @@ import pytest
 from browser import front_end
 from comfy_server import PACK, example
 
+from mvedit_core.splats.files import read_splat
+
 NAMES = sorted(path.stem for path in (PACK / "example_workflows").glob("*.json"))
 
 
@@ -41,3 +43,15 @@ def test_every_node_has_a_help_page_and_every_input_a_tooltip(server):
         assert server.get(f"/extensions/comfyui-mvedit/docs/{name}.md").text
         inputs = node["input"].get("required", {}) | node["input"].get("optional", {})
         assert all(options["tooltip"] for _, options in inputs.values()), name
+
+
+def test_the_program_in_the_manual_runs(captures, tmp_path, monkeypatch):
+    program = (PACK / "docs/library.md").read_text().split("```")[1].removeprefix("python")
+    program = program.replace("size=256", "size=32").replace(
+        "(photos, host)", "(photos, host, 300)"
+    )
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/statue").symlink_to(captures / "garden")
+    monkeypatch.chdir(tmp_path)
+    exec(program)
+    assert len(read_splat(tmp_path / "snowy.ply")) > 100
