@@ -17,5 +17,5 @@ def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:
 
 def row(*cells: object) -> None:
     """One line of a Markdown table."""
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
     print("|", " | ".join(texts), "|", flush=True)

@@ -14,6 +14,7 @@ from comfy_server import example, node, serve
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.host import Host, home
 from mvedit_core.job import JobSettings, run_job
+from mvedit_core.splats.finetuning import FinetuneSettings
 from mvedit_core.store import Store
 from mvedit_core.weights import VGG16
 
@@ -29,7 +30,11 @@ def main(capture: Path, size: int = 256, base_steps: int = 500, epochs: int = 5)
         def library() -> None:
             host = Host(store=Store(folder / "library-cache"))
             settings = JobSettings(
-                PROMPT, "practice", "depth", base_steps=base_steps, epochs=epochs
+                PROMPT,
+                "practice",
+                "depth",
+                base_steps=base_steps,
+                finetune=FinetuneSettings(epochs),
             )
             run_job(load_views(read_capture(capture), host, size), settings, folder / "a", host)
 

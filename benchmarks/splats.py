@@ -14,8 +14,8 @@ from get_comfyui import ROOT
 from twin import random_gaussians
 
 from mvedit_core.capture.camera import Camera, look_at
-from mvedit_core.splats.cpu.autograd import CpuRasteriser
 from mvedit_core.splats.files import write_splat
+from mvedit_core.splats.kernels.cpu import CpuRasteriser
 
 
 def best(function: Callable[[], object], tries: int) -> float:
@@ -43,11 +43,6 @@ def main(count: int = 200_000, size: int = 512, degree: int = 0) -> None:
     widgets = stock.RenderSplat.define_schema().inputs
     options = {w.id: w.default for w in widgets if getattr(w, "default", None) is not None}
     options |= {"width": size, "height": size, "camera_info": same_camera, "render_style": "color"}
-    trainable = g.map(lambda value: value.clone().requires_grad_())
-
-    def step() -> None:
-        CpuRasteriser()(trainable, camera).image.square().sum().backward()
-
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         paths = (Path(folder, f"{number}.ply") for number in itertools.count())
         pairs = {
@@ -64,7 +59,6 @@ def main(count: int = 200_000, size: int = 512, degree: int = 0) -> None:
         for name, (ours, theirs) in pairs.items():
             seconds = best(ours, 10), best(theirs, 2)
             row(name, *seconds, seconds[1] / seconds[0])
-    row("Render and backward pass", best(step, 10), "", "")
 
 
 if __name__ == "__main__":

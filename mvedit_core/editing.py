@@ -1,6 +1,7 @@
 """The view-by-view loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from .guidance.sampling import Denoiser, Guide, Sampler
 from .guidance.settings import GuidanceSettings
 from .guidance.target import Neighbour, warped_target
 from .host import Host, gradients
-from .images import pad_to_multiple, to_bytes
+from .images import box_blur, pad_to_multiple, spread_out, to_bytes
 from .matching.graph import Step
 from .matching.matches import Matches
 from .memory import Retries
@@ -53,7 +54,7 @@ def edit_views(
     for step in host.progress.track("Editing", steps):
         editor.edit(step)
     edited = tuple(editor.edited[index] for index in range(len(views)))
-    return Views(edited, views.points, views.unedited or views)
+    return replace(views, items=edited, unedited=views.unedited or views)
 
 
 class _ViewEditor:
@@ -126,7 +127,7 @@ class _ViewEditor:
                 f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
                 "or run the model at a higher precision."
             )
-        return made | {"image": image}
+        return made | {"image": _within_bounds(view.layers(), image)}
 
     def _neighbours(self, step: Step) -> list[Neighbour]:
         if self.matches is None:
@@ -158,6 +159,17 @@ class _ViewEditor:
 
     def _padded(self, image: Tensor) -> Tensor:  # [C, H, W]
         return pad_to_multiple(image, self.sampler.codec.multiple)
+
+
+def _within_bounds(layers: Tensors, image: Tensor) -> Tensor:  # [3, H, W]
+    """Take back what the editor painted on empty space, and outside the selection."""
+    change = image - layers["image"]
+    if (alpha := layers.get("alpha")) is not None:
+        solid = alpha**8  # the pixels at an edge hold some of the painted background
+        change = alpha * spread_out(solid * change, solid)
+    if (selection := layers.get("selection")) is not None:
+        change = change * (2 * box_blur(selection, 2)).clamp(max=1)
+    return layers["image"] + change if layers.keys() & {"alpha", "selection"} else image
 
 
 def _unguided(denoiser: Denoiser) -> Denoiser:

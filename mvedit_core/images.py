@@ -51,6 +51,16 @@ def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
     return F.avg_pool2d(rows, (side, 1), 1, (radius, 0), count_include_pad=False)
 
 
+def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H, W] -> [C, H, W]
+    """Fill in smoothly what the weight lacks of 1."""
+    if max(weight.shape[1:]) == 1:
+        return weighted / weight.clamp(min=1e-9)
+    half, half_weight = (F.avg_pool2d(x, 2, ceil_mode=True) for x in (weighted, weight))
+    gain = 1 / half_weight.clamp(min=0.25)
+    coarse = spread_out(half * gain, half_weight * gain)
+    return weighted + (1 - weight) * resize(coarse, weight.shape[2], weight.shape[1])
+
+
 def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:  # [C, H, W]
     """Repeat the right and bottom edges, so that no pixel moves."""
     height, width = image.shape[1:]

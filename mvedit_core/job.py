@@ -4,12 +4,13 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from torch import Tensor
 
+from .capture.camera import Camera
 from .capture.transforms import write_transforms
 from .capture.views import Views, evenly
 from .editing import edit_views
@@ -25,11 +26,12 @@ from .matching.graph import plan
 from .matching.matches import Matches, match_views
 from .matching.roma import RoMaMatcher, Scene
 from .showcase import write_flythrough, write_sheet
-from .splats.alignment import require_aligned
+from .splats.alignment import in_frame_of, require_frame
 from .splats.files import write_splat
+from .splats.finetuning import FinetuneSettings, finetune_splat
 from .splats.gaussians import Gaussians
 from .splats.rasterisers import choose_rasteriser, render
-from .splats.training import EPOCHS, finetune_splat, train_splat
+from .splats.training import train_splat
 from .weights import VGG16
 
 MatcherName = Literal["roma", "depth"]
@@ -46,10 +48,10 @@ class JobSettings:
     seed: int = 0
     max_views: int | None = None
     base_steps: int | None = None  # for a splat trained here; None suits the machine
-    epochs: int = EPOCHS  # 0 stops after the images
     compare: bool = False  # also edit each view alone, for the sheet and the scores
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
     guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)  # 0 epochs skips it
 
 
 class Stopwatch:
@@ -76,14 +78,15 @@ def run_job(
     # Whatever can be refused is refused before the first long stage.
     require_unused(out)
     if splat is not None:
-        require_aligned(splat, photos, host)
+        with timed("aligning"):
+            photos = replace(photos, frames=(require_frame(splat, photos, host),))
     with timed("models"):
         roma = RoMaMatcher(host, settings.scene) if guided and settings.matcher == "roma" else None
         sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
-        if settings.epochs or settings.guidance.mode == "paper":
+        if settings.finetune.epochs or settings.guidance.mode == "paper":
             VGG16.fetch(host)
 
-    if splat is None and (settings.epochs or (guided and roma is None)):
+    if splat is None and (settings.finetune.epochs or (guided and roma is None)):
         with timed("base splat"):
             splat = train_splat(photos, host, settings.base_steps)
     views = photos.subset(evenly(len(photos), settings.max_views or len(photos)))
@@ -103,14 +106,15 @@ def run_job(
         edited = edit_views(views, matches, sampler, host, settings.guidance, settings.seed)
         sets["edited consistently" if guided else "edited alone"] = edited
     del sampler  # its memory goes to the splat
-    tuned = None
-    if settings.epochs and splat is not None:
+    tuned, cameras = None, []
+    if settings.finetune.epochs and splat is not None:
         with timed("fine-tuning"):
-            tuned = finetune_splat(splat, edited, host, settings.epochs, settings.seed)
+            tuned = finetune_splat(splat, edited, host, settings.finetune, settings.seed)
+            cameras = in_frame_of(splat, views, host).cameras
 
     with staged(out) as draft:
         with timed("output"):
-            _write_results(sets, tuned, draft, host)
+            _write_results(sets, tuned, cameras, draft, host)
             findings = _findings(sets, matches, settings.guidance.neighbours)
         size = max(max(camera.width, camera.height) for camera in views.cameras)
         report = {
@@ -127,7 +131,7 @@ def run_job(
 
 
 def _write_results(
-    sets: dict[str, Views], splat: Gaussians | None, folder: Path, host: Host
+    sets: dict[str, Views], splat: Gaussians | None, cameras: list[Camera], folder: Path, host: Host
 ) -> None:
     edited = list(sets.values())[-1]
     write_transforms(edited, folder, host.progress)
@@ -137,8 +141,8 @@ def _write_results(
     }
     if splat is not None:
         write_splat(splat, folder / "splat.ply")
-        write_flythrough(splat, edited.cameras, folder / "flythrough.mp4", host)
-        canvases = render(splat, edited.subset(shown).cameras, host)
+        write_flythrough(splat, cameras, folder / "flythrough.mp4", host)
+        canvases = render(splat, [cameras[index] for index in shown], host)
         rows["Edited splat"] = [canvas[:3] for canvas in canvases]
     write_sheet(rows, folder / "sheet.jpg")
 

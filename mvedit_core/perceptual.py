@@ -16,10 +16,19 @@ MIN_SIDE = 16
 _WORKING_BYTES = 2**30
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 class Perceptual:
     """Lives on the host's device for the length of one job."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, coarse: bool = False) -> None:
+        """`coarse` computes in bfloat16 where the device has it, nearly twice as fast."""
+        self.device = host.device
+        self.dtype = torch.bfloat16 if coarse and _has_bfloat16(host.device) else torch.float32
         lpips = host.progress.wait_for(lambda: import_module("lpips"))
         host.reserve(_WORKING_BYTES)
         with gradients(), warnings.catch_warnings():
@@ -34,9 +43,9 @@ class Perceptual:
                 keys = {key: f"features.{key.partition('.')[2]}" for key in model.net.state_dict()}
                 trunk = {key: file.get_tensor(name) for key, name in keys.items()}
                 model.net.load_state_dict(trunk, assign=True)
-            self.model = model.requires_grad_(False).to(host.device)
+            self.model = model.requires_grad_(False).to(host.device, self.dtype)
             self.model.to(memory_format=torch.channels_last)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:  # [B, 3, H, W] in [0, 1] twice -> [B]
-        a, b = (x.contiguous(memory_format=torch.channels_last) for x in (a, b))
-        return self.model(a, b, normalize=True).flatten()
+        a, b = (x.to(self.device, self.dtype, memory_format=torch.channels_last) for x in (a, b))
+        return self.model(a, b, normalize=True).flatten().float()

@@ -7,14 +7,13 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from .capture.camera import Camera
-from .capture.tour import tour
+from .capture.tour import FRAME_RATE, FRAMES, tour
 from .host import Host
 from .images import to_pil
 from .splats.gaussians import Gaussians
 from .splats.rasterisers import render
 
 _CELL, _GAP, _LABEL = 256, 4, 28
-_FRAMES, _FRAME_RATE = 144, 24
 
 
 def write_sheet(rows: dict[str, Iterable[Tensor]], path: Path) -> None:  # pictures [3, H, W]
@@ -33,12 +32,14 @@ def write_sheet(rows: dict[str, Iterable[Tensor]], path: Path) -> None:  # pictu
     sheet.save(path, "JPEG", quality=92)
 
 
-def write_flythrough(splat: Gaussians, cameras: list[Camera], path: Path, host: Host) -> None:
+def write_flythrough(
+    splat: Gaussians, cameras: list[Camera], path: Path, host: Host, frames: int = FRAMES
+) -> None:
     import av
 
-    route = tour(cameras, _FRAMES)
-    with av.open(path, "w", format="mp4") as video:
-        stream = video.add_stream("h264", _FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
+    route = tour(cameras, frames)
+    with av.open(str(path), "w", format="mp4") as video:
+        stream = video.add_stream("h264", FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
         # H.264 in the form that every player takes needs even sides.
         stream.width, stream.height = (
             side + side % 2 for side in (route[0].width, route[0].height)

@@ -13,11 +13,12 @@ from ..mvedit_core.capture.loading import (
     load_views,
     read_capture,
 )
+from ..mvedit_core.capture.selecting import with_selections
 from ..mvedit_core.capture.views import Views, evenly
 from ..mvedit_core.garden import scene
 from . import folders
 from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket
+from .sockets import CATEGORY, ViewsSocket, to_batch
 
 
 def _is_capture(path: Path) -> bool:
@@ -117,20 +118,34 @@ class ViewsToImages(io.ComfyNode):
     @classmethod
     def execute(cls, views: Views, max_views: int) -> io.NodeOutput:
         views = views.subset(evenly(len(views), max_views or len(views)))
-        shape = (
-            len(views),
-            max(c.height for c in views.cameras),
-            max(c.width for c in views.cameras),
+        layers = (view.layers() for view in views)
+        stacks = (
+            torch.cat([x["image"], x.get("mask", torch.ones_like(x["image"][:1]))]) for x in layers
         )
-        images, masks = torch.zeros(*shape, 3), torch.zeros(shape)
-        for index, view in enumerate(views):
-            layers, area = (
-                view.layers(),
-                (index, slice(view.camera.height), slice(view.camera.width)),
-            )
-            images[area] = layers["image"].movedim(0, -1)
-            masks[area] = layers["mask"][0] if "mask" in layers else 1
-        return io.NodeOutput(images, masks)
+        batch = to_batch(stacks, views.cameras, 4)
+        return io.NodeOutput(batch[..., :3], batch[..., 3])
 
 
-NODES = [LoadMultiView, DemoScene, ViewsToImages]
+class Select(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditSelect",
+            display_name="Select in Views",
+            category=CATEGORY,
+            description="Keeps the edit to masks, in the views and in the splat.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                io.Mask.Input("masks", tooltip="One for each view, in order; 1 on what to edit."),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, masks: torch.Tensor) -> io.NodeOutput:
+        return io.NodeOutput(
+            with_selections(views, masks.reshape(-1, *masks.shape[-2:]), comfy_host())
+        )
+
+
+NODES = [LoadMultiView, DemoScene, ViewsToImages, Select]

@@ -55,7 +55,7 @@ class DepthMatch(io.ComfyNode):
             description="Dense matches through the splat's depth. It needs no weights.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                io.Splat.Input("splat", tooltip="The unedited splat, in the cameras' frame."),
+                io.Splat.Input("splat", tooltip="The unedited splat."),
             ],
             outputs=[MatchesSocket.Output("matches")],
         )

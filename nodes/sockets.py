@@ -1,7 +1,12 @@
-"""The pack's own socket types, and conversion to and from ComfyUI's SPLAT."""
+"""The pack's own socket types, and conversion to and from ComfyUI's."""
 
+from collections.abc import Iterable
+
+import torch
 from comfy_api.latest import Types, io
+from torch import Tensor
 
+from ..mvedit_core.capture.camera import Camera
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.splats.gaussians import Gaussians
 
@@ -22,3 +27,12 @@ def to_splat(g: Gaussians) -> Types.SPLAT:
     parts = (g.means, g.log_scales.exp(), g.unit_quats, g.opacity_logits.sigmoid()[:, None], g.sh)
     positions, scales, rotations, opacities, sh = (part[None] for part in parts)
     return Types.SPLAT(positions, scales, rotations, opacities, sh)
+
+
+def to_batch(pictures: Iterable[Tensor], cameras: list[Camera], channels: int) -> Tensor:
+    """From [C, h, w] each to [B, H, W, C], padded with zeros at the right and bottom."""
+    height, width = max(c.height for c in cameras), max(c.width for c in cameras)
+    batch = torch.zeros(len(cameras), height, width, channels)
+    for slot, picture in zip(batch, pictures, strict=True):
+        slot[: picture.shape[1], : picture.shape[2]] = picture.movedim(0, -1)
+    return batch

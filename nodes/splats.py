@@ -3,13 +3,16 @@
 import os
 from itertools import count
 from pathlib import Path
+from typing import Any, get_args
 
 import folder_paths
 from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
+from ..mvedit_core.splats.blending import blend
 from ..mvedit_core.splats.files import FORMATS, read_stored_splat, write_splat
-from ..mvedit_core.splats.training import EPOCHS, finetune_splat, train_splat
+from ..mvedit_core.splats.finetuning import FinetuneSettings, Geometry, ScheduleName, finetune_splat
+from ..mvedit_core.splats.training import train_splat
 from . import folders
 from .host import comfy_host
 from .sockets import CATEGORY, ViewsSocket, from_splat, to_splat
@@ -86,20 +89,60 @@ class SplatFinetune(io.ComfyNode):
             category=CATEGORY,
             description="Fits a splat to the edited views.",
             inputs=[
-                io.Splat.Input("splat", tooltip="The unedited splat, in the cameras' frame."),
+                io.Splat.Input("splat", tooltip="The unedited splat."),
                 ViewsSocket.Input("views", tooltip="The edited views."),
                 io.Int.Input(
-                    "epochs", default=EPOCHS, min=1, max=1000, tooltip="Passes over the views."
+                    "epochs",
+                    default=FinetuneSettings.epochs,
+                    min=1,
+                    max=1000,
+                    tooltip="The most passes over the views.",
+                ),
+                io.Combo.Input(
+                    "schedule",
+                    list(get_args(ScheduleName)),
+                    optional=True,
+                    advanced=True,
+                    tooltip="fast maps the colours first, and stops early. paper runs every epoch.",
+                ),
+                io.Combo.Input(
+                    "geometry",
+                    list(get_args(Geometry)),
+                    optional=True,
+                    tooltip="frozen changes only colours. free also reshapes Gaussians. grow also "
+                    "adds some, for new shapes. auto frees them only where colours are not enough.",
                 ),
             ],
             outputs=[io.Splat.Output("splat")],
         )
 
     @classmethod
-    def execute(cls, splat: Types.SPLAT, views: Views, epochs: int) -> io.NodeOutput:
-        return io.NodeOutput(
-            to_splat(finetune_splat(from_splat(splat), views, comfy_host(), epochs))
+    def execute(cls, splat: Types.SPLAT, views: Views, **settings: Any) -> io.NodeOutput:
+        tuned = finetune_splat(from_splat(splat), views, comfy_host(), FinetuneSettings(**settings))
+        return io.NodeOutput(to_splat(tuned))
+
+
+class BlendSplats(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditBlendSplats",
+            display_name="Blend Splats",
+            category=CATEGORY,
+            description="Weakens an edit, with no training.",
+            inputs=[
+                io.Splat.Input("original", tooltip="The splat that was fine-tuned."),
+                io.Splat.Input("edited", tooltip="What came out."),
+                io.Float.Input(
+                    "amount", default=0.5, min=0, max=1, step=0.01, tooltip="1 is the whole edit."
+                ),
+            ],
+            outputs=[io.Splat.Output("splat")],
         )
+
+    @classmethod
+    def execute(cls, original: Types.SPLAT, edited: Types.SPLAT, amount: float) -> io.NodeOutput:
+        return io.NodeOutput(to_splat(blend(from_splat(original), from_splat(edited), amount)))
 
 
 class ExportPLY(io.ComfyNode):
@@ -144,4 +187,4 @@ class ExportPLY(io.ComfyNode):
         return io.NodeOutput(Types.File3D(str(path)), ui=shown)
 
 
-NODES = [LoadSplat, TrainSplat, SplatFinetune, ExportPLY]
+NODES = [LoadSplat, TrainSplat, SplatFinetune, BlendSplats, ExportPLY]

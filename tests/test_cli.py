@@ -11,12 +11,14 @@ import pytest
 import torch
 from flow import flow_matches
 from PIL import Image
+from scenes import near_the_cottage, similarity, transformed
 
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.pictures import save_picture
 from mvedit_core.evaluation import guards, warp_psnr
 from mvedit_core.host import home
-from mvedit_core.images import from_pil, psnr
-from mvedit_core.splats.files import read_splat
+from mvedit_core.images import box_blur, from_pil, psnr
+from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.weights import VGG16
 
 PRACTICE = ("--model", "practice", "--matcher", "depth", "--prompt", "splash it with paint")
@@ -77,6 +79,53 @@ def test_edit_leaves_a_capture_that_the_other_commands_take(mvedit, captures, tm
         mvedit("render", splat, out, "--out", tmp_path / splat.stem)
         renders = [from_pil(Image.open(tmp_path / splat.stem / view.name)) for view in edited]
         assert psnr((torch.stack(renders) - torch.stack([v.image() for v in edited])) ** 2) > 20
+
+
+def test_masks_keep_the_edit_local_in_a_splat_that_was_moved(
+    mvedit, captures, garden, garden_splat, tmp_path
+):
+    frame = similarity([30, -50, 10], 2, [1, 0, 4])
+    write_splat(splat := transformed(garden_splat, frame), tmp_path / "moved.ply")
+    for view in garden:
+        save_picture(near_the_cottage(view), tmp_path / "masks" / f"{view.stem}.jpg")
+    options = ("--splat", tmp_path / "moved.ply", "--masks", tmp_path / "masks", "--epochs", 1)
+    mvedit(
+        "edit",
+        captures / "garden",
+        *PRACTICE,
+        *options,
+        "--steps",
+        5,
+        "--out",
+        out := tmp_path / "out",
+    )
+
+    tuned, distances = read_splat(out / "splat.ply"), garden_splat.means[:, [0, 2]].norm(dim=1)
+    kept = (tuned.sh_dc == splat.sh_dc).all(1)
+    assert kept[distances > 1.6].float().mean() > 0.99 > 0.03 > kept[distances < 1].float().mean()
+    assert tuned.map(lambda value: value[kept]).key == splat.map(lambda value: value[kept]).key
+    outside = box_blur(near_the_cottage(garden[0]), 4)[0] == 0
+    edited = from_pil(Image.open(out / "images" / garden[0].name))
+    assert torch.equal(edited[:, outside], garden[0].image()[:, outside])
+
+    mvedit("render", out / "splat.ply", out, "--out", tmp_path / "tour.mp4", "--frames", 10)
+    with av.open(tmp_path / "tour.mp4") as video:
+        frames = [from_pil(frame.to_image()) for frame in video.decode(video=0)]
+    assert len(frames) == 10
+    assert min(frame.mean() for frame in frames) > 0.25  # the cameras followed the splat
+
+
+def test_a_splat_alone_is_edited(mvedit, data, tmp_path):
+    plant = data / "splats/plant.splat"
+    options = ("--size", 64, "--max-views", 16, "--epochs", 1, "--steps", 6, "--out", tmp_path)
+    mvedit("edit", plant, *PRACTICE[:2], *PRACTICE[4:], *options)
+    before, after = read_splat(plant), read_splat(tmp_path / "splat.ply")
+    assert torch.equal(after.means, before.means)
+    change, sides = (
+        (after.sh_dc - before.sh_dc).abs().mean(1),
+        before.means > before.means.median(0)[0],
+    )
+    assert min(change[half].mean() for half in (*sides.T, *~sides.T)) > 0.2
 
 
 def test_convert_copies_a_splat_but_never_over_a_file(mvedit, captures, tmp_path):

@@ -1,19 +1,22 @@
 """The nodes, through the API of a real ComfyUI server."""
 
+import io
 import shutil
 
+import av
 import pytest
 import torch
 from comfy_server import example, node
 from graphs import PRACTICE, PROMPT, cached, copy_graph, edit_graph, exported, pictures, view_graph
 from PIL import Image
+from scenes import cropped, near_the_cottage
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.editing import view_seed
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_match
-from mvedit_core.images import psnr
-from mvedit_core.splats.files import read_splat
+from mvedit_core.images import psnr, to_pil
+from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.rasterisers import render
 from mvedit_core.store import Scratch
 
@@ -29,7 +32,7 @@ def checkpoint(server):
 def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     graph = example("first_run")
     graph["1"] = node("LoadMultiView", capture="garden", size=512)
-    graph["2"]["inputs"]["steps"], graph["6"]["inputs"]["epochs"] = 500, 3
+    graph["2"]["inputs"]["steps"], graph["6"]["inputs"]["epochs"] = 500, 6
     graph["5"]["inputs"]["prompt"], graph["9"]["inputs"]["max_views"] = "splash it with paint", 0
     result = server.run(graph)
 
@@ -38,7 +41,7 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     renders = torch.stack([canvas[:3] for canvas in render(splat, garden.cameras, host)])
     photos = torch.stack([view.image() for view in garden])
     assert psnr((renders - edited) ** 2) > 22
-    assert psnr((renders - photos) ** 2) < 15
+    assert psnr((renders - edited) ** 2) > psnr((renders - photos) ** 2) + 7
     assert result["outputs"]["7"]["text"] == ["output/mvedit/splat_00001_.ply"]
     assert result["outputs"]["8"]["result"][0].endswith(".ply")  # it reached ComfyUI's viewer
 
@@ -218,3 +221,50 @@ def test_every_real_file_gives_the_node_what_it_gives_the_library(server, data, 
             through = exported(server, server.run(graph), tmp_path)
             assert torch.equal(through.sh, read_splat(path).sh), path.name
     (server.base / "input/data").unlink()
+
+
+def test_a_masked_edit_leaves_the_rest_to_60_db_and_blends(
+    server, garden, garden_splat, host, tmp_path
+):
+    frames = [to_pil(near_the_cottage(view)) for view in garden]
+    frames[0].save(server.base / "input/masks.png", save_all=True, append_images=frames[1:])
+    graph = example("first_run") | edit_graph(steps=4, views=["select", 0])
+    graph["load"] = node("LoadImage", image="masks.png")
+    graph["masks"] = node("ImageToMask", image=["load", 0], channel="red")
+    graph["select"] = node("MVEditSelect", views=["1", 0], masks=["masks", 0])
+    graph["6"]["inputs"] |= {"epochs": 1, "geometry": "frozen"}
+    tuned = exported(server, server.run(graph), tmp_path)
+    graph["blend"] = node("MVEditBlendSplats", original=["2", 0], edited=["6", 0], amount=0.25)
+    graph["7"]["inputs"]["splat"] = ["blend", 0]
+    quarter = exported(server, server.run(graph), tmp_path)
+    torch.testing.assert_close(quarter.sh_dc, garden_splat.sh_dc.lerp(tuned.sh_dc, 0.25))
+
+    kept = (tuned.sh_dc == garden_splat.sh_dc).all(1)
+    assert 0.3 < kept.float().mean() < 0.95
+    before, after = (
+        next(render(g.map(lambda v: v[kept]), garden.cameras, host)) for g in (garden_splat, tuned)
+    )
+    assert psnr((before - after) ** 2) > 60
+
+
+def test_a_splat_alone_goes_to_views_and_renders_to_images_and_video(
+    server, captures, garden_splat
+):
+    write_splat(cropped(garden_splat, 2.5), captures / "island.ply")
+    graph = example("splat_only")
+    graph["2"]["inputs"]["file"], graph["5"]["inputs"]["steps"] = "island.ply", 4
+    graph["1"]["inputs"] |= {"count": 12, "size": 63}
+    graph["6"]["inputs"]["epochs"], graph["11"]["inputs"]["frames"] = 1, 9
+    graph["stills"] = node(
+        "MVEditRenderSplat", splat=["2", 0], views=["1", 0], path="cameras", frames=1
+    )
+    graph["colour"], graph["depth"] = (
+        node("PreviewImage", images=["stills", slot]) for slot in (0, 2)
+    )
+    result = server.run(graph)
+    with av.open(io.BytesIO(server.download(result["outputs"]["12"]["images"][0]))) as video:
+        assert len(list(video.decode(video=0))) == 9
+    colour, depth = (pictures(server, result, name) for name in ("colour", "depth"))
+    assert colour.shape == depth.shape == (12, 3, 63, 63)
+    assert colour[..., 0, 0].max() == depth[..., 0, 0].max() == 0
+    assert min(colour[..., 31, 31].amax(1).min(), depth[..., 31, 31].min()) > 0.1

@@ -35,7 +35,7 @@ def test_only_the_allowed_folders_are_read_and_written(server, captures, pair):
 
 def whole_graph(capture="garden", size=512, epochs=1, **sampler):
     graph = example("first_run") | edit_graph(capture, size, **sampler)
-    graph["6"]["inputs"]["epochs"] = epochs
+    graph["6"]["inputs"] |= {"epochs": epochs, "schedule": "paper"}
     return graph
 
 
@@ -97,7 +97,7 @@ def test_loading_matching_and_solving_colours_cancel(server, captures, pair):
     graph["2"] = node("MVEditTrainSplat", views=["1", 0], steps=300)
     cancel(server, graph, "1", delay=0.2)
     cancel(server, graph, "3", delay=0.2)
-    graph["6"]["inputs"]["views"] = ["1", 0]
+    graph["6"]["inputs"] |= {"views": ["1", 0], "schedule": "fast"}
     cancel(server, {key: graph[key] for key in "1267"}, "6", delay=0.2)
 
 

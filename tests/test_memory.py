@@ -13,9 +13,9 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.perceptual import Perceptual
-from mvedit_core.splats.training import finetune_splat
+from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 
-OFF = GuidanceSettings("off")
+OFF, FREE = GuidanceSettings("off"), FinetuneSettings(1, geometry="free")
 
 
 def run_out():
@@ -57,7 +57,7 @@ def test_when_nothing_fits_the_message_names_the_setting(garden, garden_splat, h
     with pytest.raises(MVEditError, match=r"Out of memory while editing\. Lower the size"):
         edit_views(garden, None, practice(host, lambda _: run_out()), host, OFF)
     with lpips_that_holds(0, []), pytest.raises(MVEditError, match=r"fine-tuning.* Lower the size"):
-        finetune_splat(garden_splat, garden.subset([0]), host, 1)
+        finetune_splat(garden_splat, garden.subset([0]), host, FREE)
 
 
 def test_lpips_takes_fewer_patches_and_smaller_crops(garden, garden_splat, host):
@@ -66,9 +66,9 @@ def test_lpips_takes_fewer_patches_and_smaller_crops(garden, garden_splat, host)
     with lpips_that_holds(2 * 16**2, seen := []):
         edit_views(views, matches, practice(host), host, GuidanceSettings("paper", paper=paper))
     assert (seen[0], set(seen[1:])) == (4 * 16**2, {2 * 16**2})
-    with lpips_that_holds(32**2, seen := []):
-        finetune_splat(garden_splat, views, host, 1)
-    assert seen == [64**2, 32**2, 32**2]
+    with lpips_that_holds(64**2, seen := []):
+        finetune_splat(garden_splat, views, host, FREE)
+    assert seen == [128 * 96, 64**2, 64**2]
 
 
 def test_a_view_that_turns_to_nan_is_named_and_spreads_nowhere(garden, garden_matches, host):

@@ -1,13 +1,21 @@
+import platform
+import re
+from dataclasses import replace
+
+import numba
 import numpy as np
 import pytest
 import torch
 import twin
 
 from mvedit_core.capture.camera import Camera
-from mvedit_core.host import Host
 from mvedit_core.images import psnr
-from mvedit_core.splats.cpu.autograd import CpuRasteriser, Project, surface_depth
 from mvedit_core.splats.gaussians import Gaussians
+from mvedit_core.splats.kernels import cpu_compositing
+from mvedit_core.splats.kernels.autograd import Project
+from mvedit_core.splats.kernels.cpu import CpuRasteriser
+from mvedit_core.splats.kernels.gpu import GpuRasteriser
+from mvedit_core.splats.kernels.projection import packed
 from mvedit_core.splats.rasterisers import GsplatRasteriser, choose_rasteriser, why_not
 
 
@@ -54,7 +62,12 @@ def test_values_and_gradients_equal_the_twins(count, degree, log_scale, size):
 def test_projection_equals_gsplats():
     g, camera = twin.random_gaussians(2000), twin.tilted_camera()
     means2d, conics, depths, _ = Project.apply(
-        g.means, g.quats, g.log_scales.exp(), torch.ones(len(g)), camera
+        g.means,
+        g.quats,
+        g.log_scales.exp(),
+        torch.ones(len(g)),
+        torch.from_numpy(packed(camera)),
+        CpuRasteriser().run,
     )
     visible, *expected = twin.project(g.map(torch.Tensor.double), camera)
     ours = depths > 0
@@ -67,7 +80,8 @@ def test_projection_equals_gsplats():
 
 def test_broken_gaussians_are_not_drawn():
     gaussians, camera = twin.random_gaussians(100, degree=1), twin.tilted_camera()
-    expected = CpuRasteriser()(gaussians.map(lambda value: value[5:]), camera).image
+    invisible = torch.cat([torch.full((5,), -30.0), gaussians.opacity_logits[5:]])
+    expected = CpuRasteriser()(replace(gaussians, opacity_logits=invisible), camera).image
     gaussians.means[0], gaussians.means[1] = torch.nan, torch.inf
     gaussians.log_scales[2], gaussians.quats[3] = 200, torch.nan
     gaussians.opacity_logits[4] = torch.nan
@@ -86,20 +100,43 @@ def test_depth_ignores_haze_in_front_and_what_shows_through():
     upright, opacities = torch.eye(4)[:1].expand(3, 4), torch.tensor([0.15, 0.6, 0.9])
     layers = Gaussians.from_activated(means, sheets, upright, opacities, torch.zeros(3, 1, 3))
     camera = Camera(16, 16, 16, 16, 8, 8, np.eye(4))
-    torch.testing.assert_close(surface_depth(layers, camera), torch.full((16, 16), 4.0))
-    assert not surface_depth(layers.map(lambda value: value[:1]), camera).any()
+    torch.testing.assert_close(CpuRasteriser().depth(layers, camera), torch.full((16, 16), 4.0))
+    assert not CpuRasteriser().depth(layers.map(lambda value: value[:1]), camera).any()
 
 
 def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not(host):
-    assert why_not(CpuRasteriser()) is None
-    assert why_not(GsplatRasteriser(torch.device("cuda", 99)))
-    assert choose_rasteriser(host).name == "Numba"
+    class WrongGradients(CpuRasteriser):
+        def composite(self, ellipses, *more):
+            return super().composite(1.1 * ellipses - 0.1 * ellipses.detach(), *more)
+
+    assert why_not(CpuRasteriser) is None
+    assert "differ from the CPU's" in why_not(WrongGradients)
+    assert choose_rasteriser(host).name == "Numba on the CPU"
+
+
+def test_a_gpu_that_cannot_be_used_leaves_the_cpu_and_the_reasons(host, caplog):
+    caplog.set_level("INFO", "mvedit")
+    assert choose_rasteriser(replace(host, device=torch.device("cuda", 99))).device.type == "cpu"
+    assert 'pip install "numba-cuda[cu1' in caplog.text
+    assert "by Numba on the CPU, as gsplat cannot run (" in caplog.text
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
+def test_the_inner_loops_are_vector_code():
+    CpuRasteriser()(twin.random_gaussians(5), twin.tilted_camera())
+    fresh = numba.njit(cpu_compositing.composite.py_func)  # cached code cannot be inspected
+    fresh.compile(cpu_compositing.composite.signatures[0])
+    assembly = fresh.inspect_asm(fresh.signatures[0])
+    packed, scalar = (len(re.findall(rf"(mul|madd\d*){kind}\b", assembly)) for kind in ("ps", "ss"))
+    assert packed > 3 * scalar
+    assert packed > 10
 
 
 @pytest.mark.gpu
-def test_gsplat_agrees_with_our_kernels():
-    rasteriser = choose_rasteriser(Host(torch.device("cuda")))
-    assert rasteriser.name == "gsplat", why_not(GsplatRasteriser(torch.device("cuda")))
+@pytest.mark.parametrize("kind", [GsplatRasteriser, GpuRasteriser])
+def test_gpu_rasterisers_agree_with_the_cpu_kernels(kind):
+    rasteriser = kind(torch.device("cuda"))
+    assert why_not(lambda: rasteriser) is None
     gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)
     ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)
     theirs, their_gradients = values_and_gradients(canvas_of(rasteriser, camera), gaussians)

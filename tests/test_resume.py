@@ -19,10 +19,18 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.job import JobSettings, run_job
 from mvedit_core.progress import Progress
+from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.store import Scratch
 
-SETTINGS = JobSettings("make it snowy", "practice", "depth", max_views=6, base_steps=420, epochs=3)
-# The second stop in training falls between two rounds of densification. Colours are solved twice.
+SETTINGS = JobSettings(
+    "make it snowy",
+    "practice",
+    "depth",
+    max_views=6,
+    base_steps=420,
+    finetune=FinetuneSettings(3, geometry="free"),
+)
+# The second stop in training falls between two rounds of densification.
 STOPS = [
     ("Loading photos", 5),
     ("Training the splat", 50),
@@ -30,9 +38,8 @@ STOPS = [
     ("Measuring overlap", 4),
     ("Matching", 3),
     ("Editing", 4),
-    ("Solving colours", 8),
+    ("Mapping colours", 4),
     ("Fine-tuning the splat", 8),
-    ("Solving colours", 14),
     ("Saving views", 3),
     ("Fly-through", 70),
 ]
@@ -107,20 +114,40 @@ def test_a_job_killed_in_every_stage_equals_an_unbroken_one(captures, unbroken, 
         for draft in tmp_path.glob("cache/.mvedit-*"):  # they are cleared once they are old
             os.utime(draft, (0, 0))
     assert [start.get("Training the splat") for start in starts[1:5]] == [0, 50, 150, None]
-    assert starts[7]["Solving colours"] == starts[8]["Fine-tuning the splat"] == 8
-    assert starts[9]["Solving colours"] == 14
+    assert (starts[7]["Mapping colours"], starts[8]["Fine-tuning the splat"]) == (4, 8)
     assert_finishes_cleanly(captures, tmp_path, unbroken)
     assert not list(tmp_path.glob("mvedit-scratch-*"))
 
 
 def test_a_full_disk_is_a_message_and_the_job_goes_on(captures, unbroken, tmp_path):
     (tmp_path / "out").mkdir()
-    for stop in (STOPS[1], STOPS[5], STOPS[9], ("Fly-through", 0)):
+    for stop in (STOPS[1], STOPS[5], STOPS[8], ("Fly-through", 0)):
         assert in_a_process(captures / "garden", tmp_path, stop, fill_the_disk) == 0
         assert "Could not write" in (tmp_path / "error.txt").read_text()
         (tmp_path / "error.txt").unlink()
         assert not any((tmp_path / "out").iterdir())
     assert_finishes_cleanly(captures, tmp_path, unbroken)
+
+
+def test_the_colour_solve_goes_on_too(garden, garden_splat, host, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    views, frozen = garden.subset([0, 4, 8]), FinetuneSettings(geometry="frozen")
+    stopping = replace(cpu_host(tmp_path), checkpoint_seconds=0)
+    for done in (2, 7):
+        with pytest.raises(KeyboardInterrupt):
+            finetune_splat(
+                garden_splat,
+                views,
+                replace(stopping, progress=Stopper(tmp_path, ("Solving colours", done), interrupt)),
+                frozen,
+            )
+    assert json.loads((tmp_path / "starts.json").read_text())["Solving colours"] == 2
+    resumed, whole = (
+        finetune_splat(garden_splat, views, each, frozen) for each in (stopping, host)
+    )
+    assert resumed.key == whole.key
 
 
 def test_finished_views_are_reused_but_never_after_a_change(

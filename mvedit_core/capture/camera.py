@@ -63,6 +63,12 @@ class Camera:
         )
         return once.turned(quarters - 1)
 
+    def in_frame(self, frame: np.ndarray) -> "Camera":  # [4, 4]
+        """The same picture, of a world that has been put through the similarity `frame`."""
+        pose = self.world_to_camera @ np.linalg.inv(frame)
+        pose[:3] *= np.cbrt(np.linalg.det(frame))
+        return replace(self, world_to_camera=pose)
+
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]
         """The pixel positions and the depths of points in the world."""
         matrix = points.new_tensor(self.intrinsics @ self.world_to_camera[:3])

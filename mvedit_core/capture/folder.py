@@ -84,9 +84,9 @@ class Folder:
         tops = {name.split("/")[0] for name in self.files if "/" in name}
         return Folder(self.root / tops.pop(), self.scratch) if len(tops) == 1 else None
 
-    def find_mask(self, name: str) -> str | None:
-        """COLMAP's `masks/<name>.png`, or a picture there with the photo's stem."""
-        return self.find(f"masks/{name}.png") or self.find(f"masks/{stem_of(name)}")
+    def find_companion(self, name: str, folder: str) -> str | None:
+        """A photo's mask or edit: `<name>.png`, as COLMAP has it, or a picture with its stem."""
+        return self.find(f"{name}.png", (folder,)) or self.find(stem_of(name), (folder,))
 
 
 def short_name(name: str) -> str:

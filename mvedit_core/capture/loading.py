@@ -17,6 +17,7 @@ from ..store import Store, Tensors, digest
 from .archive import unpack
 from .camera import Camera
 from .colmap import MODEL_FILE, read_colmap
+from .dataparser import frames_in
 from .folder import Folder
 from .inria import read_inria
 from .lens import Lens
@@ -89,7 +90,7 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
         views = tuple(job.result() for job in host.progress.track("Loading photos", jobs))
     finally:
         pool.shutdown(cancel_futures=True)
-    return Views(views, capture.points)
+    return Views(views, capture.points, frames=frames_in(capture.folder.root, capture.applied))
 
 
 def _view(photo: Photo, size: int, store: Store) -> View:
@@ -98,9 +99,11 @@ def _view(photo: Photo, size: int, store: Store) -> View:
     zoom = 1.0 if photo.lens.is_pinhole else _undistortion(photo.lens, shape)[0]
     camera = small.zoomed(zoom).turned(photo.turns)
 
+    files = (photo.path, photo.mask, photo.selection)
+
     def current_key() -> str:
         with parsing(photo.path):
-            return digest("view", photo.path, photo.mask, photo.lens, photo.turns, camera.key)
+            return digest("view", *files, photo.lens, photo.turns, camera.key)
 
     key = current_key()
 
@@ -111,7 +114,9 @@ def _view(photo: Photo, size: int, store: Store) -> View:
         if not photo.lens.is_pinhole:
             grid = _undistortion(photo.lens, shape)[1]
             for kind, layer in layers.items():
-                layers[kind] = sample(layer, grid, "nearest" if kind == "mask" else "bicubic")
+                layers[kind] = sample(
+                    layer, grid, "bicubic" if kind in {"image", "alpha"} else "nearest"
+                )
         return {kind: to_bytes(layer).rot90(photo.turns, (1, 2)) for kind, layer in layers.items()}
 
     view = View(photo.name, camera, key, lambda: store.get(key, build))
@@ -132,8 +137,14 @@ def _decode(photo: Photo, size: tuple[int, int]) -> Tensors:  # each [C, H, W]
     if len(colour) == 4 and (alpha := colour[3:]).min() < 1:
         layers = {"image": 1 - alpha * (1 - colour[:3]), "alpha": alpha}
     if photo.mask:
-        mask = read_picture(photo.mask, size)
-        # White, or 1 in a label image, keeps a pixel; black or transparent drops it.
-        mask = mask[:3].amax(0, keepdim=True) * mask[3:].prod(0)
-        layers["mask"] = (mask > mask.max() / 2).float()
+        layers["mask"] = _read_mask(photo.mask, size)
+    if photo.selection:
+        layers["selection"] = _read_mask(photo.selection, size)
     return layers
+
+
+def _read_mask(path: Path, size: tuple[int, int]) -> Tensor:  # [1, H, W]
+    """1 where it is white, or 1 in a label image; 0 where it is black or transparent."""
+    mask = read_picture(path, size)
+    mask = mask[:3].amax(0, keepdim=True) * mask[3:].prod(0)
+    return (mask > mask.max() / 2).float()

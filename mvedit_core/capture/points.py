@@ -9,6 +9,7 @@ from ..ply import columns, names_in, read_ply, write_ply
 from .views import Points
 
 _XYZ, _RGB = ["x", "y", "z"], ["red", "green", "blue"]
+_RECORD = np.dtype([(axis, "<f4") for axis in _XYZ] + [(name, "u1") for name in _RGB])
 
 
 def finite_points(positions: np.ndarray, colours: np.ndarray) -> Points:  # [N, 3] twice
@@ -31,6 +32,6 @@ def read_points(path: Path) -> Points:
 
 
 def write_points(points: Points, path: Path) -> None:
-    table = np.rec.fromarrays([*points.positions.T, *points.colours.T], names=_XYZ + _RGB)
+    table = np.rec.fromarrays([*points.positions.T, *points.colours.T], dtype=_RECORD)
     with path.open("wb") as file:
         write_ply(file, {"vertex": table})

@@ -1,6 +1,6 @@
 """A capture as it lies on disk, before anything is undistorted or resized."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ class Photo:
     turns: int  # anticlockwise quarter turns that set it upright
     mask: Path | None
     folder: Folder  # keeps an unpacked zip on disk
+    selection: Path | None = None
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Capture:
     skipped: dict[str, str] = field(default_factory=dict)  # name -> reason
     points: Points = field(default_factory=Points)
     notes: list[str] = field(default_factory=list)
+    # [4, 4], from COLMAP's world to that of these cameras.
+    applied: np.ndarray = field(default_factory=lambda: np.eye(4))
 
     def locate(self, written: str) -> str | None:
         """The file for a name in a camera file. A missing one is recorded as skipped."""
@@ -56,7 +59,7 @@ class Capture:
                 f"{name} is {size[0]}x{size[1]}, but its camera is {camera.width}x{camera.height}. "
                 "It was cropped or turned after the cameras were computed; use the original photo."
             )
-        mask_file = self.folder.find(mask) if mask else self.folder.find_mask(name)
+        mask_file = self.folder.find(mask) if mask else self.folder.find_companion(name, "masks")
         if mask and mask_file is None:
             raise MVEditError(f"The mask {mask} of {name} is missing.")
         mask_path = self.folder.files[mask_file] if mask_file else None
@@ -88,6 +91,31 @@ class Capture:
             if (path := self.folder.files[file]).parent in homes and path not in used:
                 self.skipped[short_name(file)] = "it has no camera"
         return self
+
+    def with_selections(self, path: Path) -> "Capture":
+        """With the masks in that folder as what is to be edited."""
+        found = self._named_alike(path)
+        photos = [replace(photo, selection=found.get(photo.name)) for photo in self.photos]
+        notes = [f"{len(found)} of the {len(photos)} photos have a mask."] * (
+            len(found) < len(photos)
+        )
+        return replace(self, photos=photos, notes=self.notes + notes)
+
+    def with_pictures(self, path: Path) -> "Capture":
+        """With the pictures in that folder, which are aligned with the photos, in their place."""
+        found = self._named_alike(path)
+        photos = [replace(p, path=found[p.name]) for p in self.photos if p.name in found]
+        missing = {p.name: f"it is not in {path}" for p in self.photos if p.name not in found}
+        return replace(self, photos=photos, skipped=self.skipped | missing)
+
+    def _named_alike(self, path: Path) -> dict[str, Path]:
+        folder = Folder(path)
+        files = {p.name: folder.find_companion(p.name, "") for p in self.photos}
+        if not any(files.values()):
+            raise MVEditError(
+                f"{path} holds no picture named like a photo, such as {self.photos[0].name}."
+            )
+        return {name: folder.files[file] for name, file in files.items() if file}
 
     def remarks(self) -> list[str]:
         """What a user should be told, a line each."""

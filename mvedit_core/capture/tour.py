@@ -6,6 +6,7 @@ import numpy as np
 
 from .camera import Camera, separations
 
+FRAMES, FRAME_RATE = 144, 24
 _STOPS = 16
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,9 @@ def read_transforms(folder: Folder, name: str, document: Any) -> Capture:
                     values = {key: value for key, value in given if value is not None}
                     camera = _camera(values, folder.files[file])
                     capture.add(file, camera, _lens(values), frame.get("mask_path"))
+        with suppress(KeyError, ValueError, TypeError):  # it is only a hint
+            applied = np.array(document["applied_transform"], float)
+            capture.applied = np.linalg.inv(inverse_of_pose(applied))
         if written := document.get("ply_file_path"):
             if file := folder.find(written):
                 capture.points = read_points(folder.files[file])
@@ -102,6 +106,8 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
         if "mask" in layers:
             frame["mask_path"] = f"masks/{view.stem}.png"
             save_picture(layers["mask"], folder / frame["mask_path"])
+        if "selection" in layers:
+            save_picture(layers["selection"], folder / f"selections/{view.stem}.png")
         frames.append(frame)
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
     if len(views.points):

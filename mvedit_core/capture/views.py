@@ -1,7 +1,7 @@
 """Views: undistorted pinhole pictures that stay on disk until they are asked for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -31,8 +31,8 @@ class View:
     name: str  # the photo's path under the capture's image folder
     camera: Camera
     key: str  # a digest of the pixels and the camera
-    # uint8 layers: "image" [3, H, W], shown on white; perhaps "alpha" and "mask" [1, H, W].
-    # Training ignores the pixels where the mask is 0.
+    # uint8 layers: "image" [3, H, W], shown on white; perhaps "alpha", "mask" and "selection"
+    # [1, H, W]. Training ignores the pixels where the mask is 0. An edit keeps to the selection.
     read: Callable[[], Tensors]
 
     @classmethod
@@ -51,8 +51,11 @@ class View:
     def image(self) -> Tensor:  # [3, H, W] in [0, 1]
         return self.read()["image"] / 255
 
+    def with_layers(self, layers: Tensors, scratch: Scratch) -> "View":
+        return self.from_layers(self.name, self.camera, self.layers() | layers, scratch)
+
     def with_image(self, image: Tensor, scratch: Scratch) -> "View":  # [3, H, W]
-        return self.from_layers(self.name, self.camera, self.layers() | {"image": image}, scratch)
+        return self.with_layers({"image": image}, scratch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,7 @@ class Views:
     items: tuple[View, ...]
     points: Points = field(default_factory=Points)
     unedited: "Views | None" = None  # what these are edits of
+    frames: tuple[np.ndarray, ...] = ()  # [4, 4] each: where the files say that a splat may be
 
     def __len__(self) -> int:
         return len(self.items)
@@ -85,7 +89,16 @@ class Views:
 
     def subset(self, indices: list[int]) -> "Views":
         unedited = self.unedited and self.unedited.subset(indices)
-        return Views(tuple(self[index] for index in indices), self.points, unedited)
+        return replace(self, items=tuple(self[index] for index in indices), unedited=unedited)
+
+    def in_frame(self, frame: np.ndarray) -> "Views":  # [4, 4]
+        """With the cameras put through a similarity, and without the points."""
+        if np.array_equal(frame, np.eye(4)):
+            return self
+        items = (
+            replace(v, camera=v.camera.in_frame(frame), key=digest(v.key, frame)) for v in self
+        )
+        return Views(tuple(items), unedited=self.unedited and self.unedited.in_frame(frame))
 
 
 def evenly(total: int, count: int) -> list[int]:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..images import box_blur, resize, sample
+from ..images import box_blur, sample, spread_out
 from ..matching.match import Match
 
 _AGREEMENT = 0.12  # difference of the unedited photos at which trust in a match fades
@@ -46,7 +45,7 @@ def warped_target(photo: Tensor, neighbours: list[Neighbour]) -> Target:  # [3, 
         change += share * (after + _kept(before, after) * (photo - before) - photo)
         trust += share
         lost += share * (1 - detail.clamp(max=1))
-    return Target((photo + _spread(change, trust)).clamp(0, 1), trust, 1 - lost)
+    return Target((photo + spread_out(change, trust)).clamp(0, 1), trust, 1 - lost)
 
 
 def _density(match: Match) -> Tensor:  # [1, H, W]
@@ -76,13 +75,3 @@ def _kept(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> [1, H,
     """
     before, after = ((x - box_blur(x, 2)).mean(0, keepdim=True) for x in (before, after))
     return (box_blur(before * after, 4) / (box_blur(before * before, 4) + 1e-5)).clamp(0, 1)
-
-
-def _spread(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H, W] -> [C, H, W]
-    """Fill in smoothly what the weight lacks of 1, so that the encoder meets no false edge."""
-    if max(weight.shape[1:]) == 1:
-        return weighted / weight.clamp(min=1e-9)
-    half, half_weight = (F.avg_pool2d(x, 2, ceil_mode=True) for x in (weighted, weight))
-    gain = 1 / half_weight.clamp(min=0.25)
-    coarse = _spread(half * gain, half_weight * gain)
-    return weighted + (1 - weight) * resize(coarse, weight.shape[2], weight.shape[1])

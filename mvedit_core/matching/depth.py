@@ -1,5 +1,6 @@
 """Matching by reprojection through a splat's depth. It needs no weights."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -7,10 +8,10 @@ from ..capture.camera import Camera
 from ..capture.views import View, Views
 from ..host import Host
 from ..images import normalised, sample
-from ..splats.alignment import require_aligned
+from ..splats.alignment import require_frame
 from ..splats.gaussians import Gaussians
-from ..splats.rasterisers import cpu_rasteriser
-from ..store import digest
+from ..splats.rasterisers import own_rasteriser
+from ..store import Tensors, digest
 from .match import Match, thresholded
 from .matches import Matches, match_views
 
@@ -31,15 +32,13 @@ def reproject(a: Camera, depth_a: Tensor, b: Camera, depth_b: Tensor, tolerance:
 
 
 def match_by_depth(views: Views, splat: Gaussians, host: Host) -> Matches:
-    require_aligned(splat, views.unedited or views, host)
-    return match_views(views, DepthMatcher(splat, host), host)
+    return match_views(views, DepthMatcher(splat, require_frame(splat, views, host), host), host)
 
 
 class DepthMatcher:
-    def __init__(self, splat: Gaussians, host: Host) -> None:
-        cpu_rasteriser(host)  # compiles the kernels, in a way that can be cancelled
-        self.splat, self.store = splat.to("cpu"), host.store
-        self.key = digest("depth", splat.key)
+    def __init__(self, splat: Gaussians, frame: np.ndarray, host: Host) -> None:
+        self.splat, self.store, self.rasteriser = splat, host.store, own_rasteriser(host)
+        self.frame, self.key = frame, digest("depth", splat.key, frame)
 
     def overlap(self, a: View, b: View) -> float:
         return self._match(a, b, _OVERLAP_SIZE).overlap
@@ -48,16 +47,18 @@ class DepthMatcher:
         return self._match(a, b, max(a.camera.width, a.camera.height))
 
     def release(self) -> None:
-        """It holds nothing on the device."""
+        self.splat = self.splat.to("cpu")
 
     def _match(self, a: View, b: View, size: int) -> Match:
-        small, depth = a.camera.capped(size), self._depth(a.camera)
+        here, there = (view.camera.in_frame(self.frame) for view in (a, b))
+        small, depth = here.capped(size), self._depth(here)
         shape = (small.height, small.width)
         depth = torch.nn.functional.interpolate(depth[None, None], shape, mode="nearest-exact")
-        return reproject(small, depth[0, 0], b.camera, self._depth(b.camera), _TOLERANCE)
+        return reproject(small, depth[0, 0], there, self._depth(there), _TOLERANCE)
 
     def _depth(self, camera: Camera) -> Tensor:  # [H, W]
-        from ..splats.cpu.autograd import surface_depth
+        def build() -> Tensors:
+            self.splat = self.splat.to(self.rasteriser.device)
+            return {"depth": self.rasteriser.depth(self.splat, camera)}
 
-        key = digest("depth map", self.key, camera.key)
-        return self.store.get(key, lambda: {"depth": surface_depth(self.splat, camera)})["depth"]
+        return self.store.get(digest("depth map", self.key, camera.key), build)["depth"]

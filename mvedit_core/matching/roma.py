@@ -13,11 +13,11 @@ from PIL import Image
 from torch import Tensor
 
 from ..capture.views import View
-from ..errors import MVEditError
 from ..files import stamp
 from ..host import Host
 from ..images import from_pil, resize, to_pil
 from ..memory import Retries
+from ..opencv import opencv
 from ..progress import Polling
 from ..store import Tensors, digest
 from ..weights import DINOV2, ROMA, Weights
@@ -92,14 +92,8 @@ class RoMaMatcher:
 
     @cached_property
     def model(self) -> Any:
-        try:
-            romatch = self.host.progress.wait_for(lambda: import_module("romatch"))
-        except ImportError as error:
-            raise MVEditError(
-                f"RoMa cannot start: {error}. Install the pack's requirements. If libGL or another "
-                "system library is named, run: pip install --force-reinstall --no-deps "
-                "opencv-python-headless"
-            ) from error
+        opencv(self.host)
+        romatch = self.host.progress.wait_for(lambda: import_module("romatch"))
         self.host.reserve(_WORKING_BYTES)
         with torch.random.fork_rng(devices=[]):
             model = getattr(romatch, f"roma_{self.scene}")(

@@ -1,37 +1,85 @@
-"""Checking that a splat and a capture show the same scene, in the same frame."""
+"""Making sure that a splat and a capture agree, and bringing the cameras to the splat if not."""
 
-from statistics import median
+import logging
 
+import numpy as np
 import torch
 
-from ..capture.views import Views, evenly
+from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
-from ..images import box_blur, resize
+from ..store import Tensors, digest
 from .gaussians import Gaussians
-from .rasterisers import render
+from .likeness import is_featureless, likeness, misplaced_share
+from .registration import Registration
 
-_MIN_LIKENESS = 0.3
-
-
-def likeness(splat: Gaussians, photos: Views, host: Host) -> float:
-    """How coarse detail in renders correlates with the photos', where the splat is opaque."""
-    chosen, scores = photos.subset(evenly(len(photos), 8)), []
-    for view, canvas in zip(chosen, render(splat, chosen.cameras, host), strict=True):
-        small = view.camera.capped(64)
-        both = resize(torch.cat([view.image(), canvas]), small.width, small.height)
-        opaque = (both[6:] > 0.8).float()
-        mean = box_blur(both * opaque, 4) / box_blur(opaque, 4).clamp(min=1e-3)
-        detail = ((both - mean) * opaque)[:6].view(2, -1)
-        if opaque.any():
-            scores.append(float(torch.cosine_similarity(detail[0], detail[1], dim=0)))
-    return median(scores or [0.0])
+_MIN_LIKENESS = 0.3  # a heavy restyling still has 0.4, and a scene of like layout 0.2
+_SURE = 0.6  # a mirrored splat can reach 0.5, by showing its ground from below
+_MOST_MISPLACED = 0.15
+# SPZ files and web viewers often hold a splat half a turn from its cameras.
+_USUAL = [np.diag(signs) for signs in ([1.0, 1, 1, 1], [1.0, -1, -1, 1], [-1.0, -1, 1, 1])]
 
 
-def require_aligned(splat: Gaussians, photos: Views, host: Host) -> None:
-    if (score := likeness(splat, photos, host)) < _MIN_LIKENESS:
-        raise MVEditError(
-            f"The splat does not look like the photos from their cameras (likeness {score:.2f}, "
-            f"where {_MIN_LIKENESS} is needed). It may be of another scene, or it was moved, "
-            "turned or scaled. Use the splat as it was trained, or train one from the photos."
+def find_frame(splat: Gaussians, views: Views, host: Host) -> np.ndarray | None:  # [4, 4]
+    """The similarity from the capture's world to the splat's, or None if there seems to be none."""
+    photos = views.unedited or views
+
+    def score(frame: np.ndarray) -> float:
+        return likeness(splat, photos.in_frame(frame), host)
+
+    def is_exact(frame: np.ndarray) -> bool:
+        return (
+            score(frame) >= _MIN_LIKENESS
+            and misplaced_share(splat, photos.in_frame(frame), host) <= _MOST_MISPLACED
         )
+
+    def closest() -> np.ndarray:
+        if is_featureless(photos) or is_exact(_USUAL[0]):
+            return _USUAL[0]
+        if is_exact(known := max([*_USUAL, *photos.frames], key=score)):
+            return known
+        registration = Registration(splat, photos, host)
+        if is_exact(near := registration.refine(known)):
+            return near
+        if score(near) < _SURE and (far := registration.search()) is not None:
+            near = max(near, registration.refine(far), key=score)
+        # Edited pictures, whose shapes stray, fit no frame exactly. Then the files are believed.
+        stated = max([_USUAL[0], *photos.frames], key=score)
+        return near if is_exact(near) or score(near) > max(_SURE, score(stated) + 0.03) else stated
+
+    def build() -> Tensors:
+        frame = closest()
+        is_like = is_featureless(photos) or score(frame) >= _MIN_LIKENESS
+        return {"frame": torch.tensor(frame)} if is_like else {}
+
+    found = host.store.get(digest("similarity", splat.key, photos.key, *photos.frames), build)
+    return found["frame"].numpy() if found else None
+
+
+def require_frame(splat: Gaussians, views: Views, host: Host) -> np.ndarray:  # [4, 4]
+    if (frame := find_frame(splat, views, host)) is None:
+        raise MVEditError(
+            "The splat does not look like the photos from their cameras, however it is moved, "
+            "turned or scaled. It is probably of another scene, mirrored, or cropped too closely. "
+            "Train a splat from the photos, or edit this one without them: give its file in place "
+            "of the capture, or use the Splat to Views node."
+        )
+    if not np.array_equal(frame, _USUAL[0]):
+        scale = np.cbrt(np.linalg.det(frame))
+        turn = np.degrees(np.arccos(np.clip((np.trace(frame[:3, :3]) / scale - 1) / 2, -1, 1)))
+        logging.getLogger("mvedit").info(
+            "The splat was turned by %.1f degrees, scaled by %.3g and moved by %.3g.",
+            *(turn, scale, np.linalg.norm(frame[:3, 3])),
+        )
+    return frame
+
+
+def in_frame_of(splat: Gaussians, views: Views, host: Host) -> Views:
+    """The views with their cameras in the splat's frame. The splat itself is never moved."""
+    return views.in_frame(require_frame(splat, views, host))
+
+
+def near_frame_of(splat: Gaussians, views: Views, host: Host) -> Views:
+    """The same, for rendering: a splat that is unlike the pictures is drawn where it is."""
+    frame = find_frame(splat, views, host)
+    return views if frame is None else views.in_frame(frame)

@@ -20,7 +20,10 @@ _MIN_OPACITY = 0.005
 class Densifier:
     """Active for the first half of `steps`, as in the published 30,000-step schedule."""
 
-    def __init__(self, steps: int, extent: float, budget: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, steps: int, extent: float, budget: int, only_adds: bool, generator: torch.Generator
+    ) -> None:
+        self.only_adds = only_adds  # keeps every Gaussian in its place
         self.start, self.stop = min(500, steps // 10), steps // 2
         self.extent, self.budget, self.generator = extent, budget, generator
         self.sums = torch.zeros(2, 1)  # [2, N] gradients and sightings since the last refinement
@@ -36,7 +39,7 @@ class Densifier:
         if done >= self.start and done % _EVERY == 0:
             self._refine(done, optimiser, self.sums[0] / self.sums[1].clamp(min=1))
             self.sums = torch.zeros(2, 1)
-        if done % _RESET_EVERY == 0:
+        if done % _RESET_EVERY == 0 and not self.only_adds:
             optimiser.cap_opacity(math.log(0.01 / 0.99))
 
     def _refine(self, done: int, optimiser: SplatOptimiser, gradients: Tensor) -> None:  # [N]
@@ -45,14 +48,16 @@ class Densifier:
         keep = g.opacity_logits.sigmoid() >= _MIN_OPACITY
         if done > _RESET_EVERY:
             keep &= size <= _HUGE
+        keep |= self.only_adds
         # The room left is shared among the refinements to come; the steepest gradients get it.
         room = max(0, self.budget - int(keep.sum())) // ((self.stop - done) // _EVERY + 1)
-        steepest = (gradients * keep).topk(min(room, len(g)))
+        steepest = (gradients * (keep & ~optimiser.fixed)).topk(min(room, len(g)))
         chosen = steepest.indices[steepest.values > _GRADIENT]
         cloned, split = chosen[size[chosen] <= _SMALL], chosen[size[chosen] > _SMALL]
-        keep[split] = False
+        keep[split] = self.only_adds
 
-        added = g.map(lambda value: value[torch.cat([cloned, split, split])])
+        parents = torch.cat([cloned, split] if self.only_adds else [cloned, split, split])
+        added = g.map(lambda value: value[parents])
         is_half = (torch.arange(len(added), device=keep.device) >= len(cloned))[:, None]
         noise = torch.randn(len(added), 3, generator=self.generator).to(keep.device)
         offsets = _rotate(added.unit_quats, noise * added.log_scales.exp())

@@ -69,6 +69,16 @@ class Gaussians:
     def to(self, device: torch.device | str) -> "Gaussians":
         return self.map(lambda value: value.to(device))
 
+    def joined(self, other: "Gaussians") -> "Gaussians":
+        return Gaussians(
+            *map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def where(self, chosen: Tensor, other: "Gaussians") -> "Gaussians":  # [N] bool
+        """These where chosen, and the other's elsewhere."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Gaussians(*(a.where(chosen.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
+
     def bounded(self) -> "Gaussians":
         """The same picture, with finite numbers for "opaque", "invisible" and "flat"."""
         logits = self.opacity_logits.nan_to_num(math.nan, _MAX_LOGIT, -_MAX_LOGIT)

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..host import Host
 from ..perceptual import MIN_SIDE, Perceptual
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -44,9 +43,10 @@ def l1_and_ssim(render: Tensor, target: Tensor) -> Tensor:
     return 0.8 * F.l1_loss(render, target) + 0.2 * (1 - ssim(render, target))
 
 
-def l1_and_lpips(host: Host, crop: int | None, generator: torch.Generator) -> Loss:
+def l1_and_lpips(
+    perceptual: Perceptual, weight: float, crop: int | None, generator: torch.Generator
+) -> Loss:
     """The paper's loss for fine-tuning (appendix C). LPIPS sees one random crop, if any."""
-    perceptual = Perceptual(host)
 
     def loss(render: Tensor, target: Tensor) -> Tensor:
         l1 = F.l1_loss(render, target)
@@ -58,7 +58,7 @@ def l1_and_lpips(host: Host, crop: int | None, generator: torch.Generator) -> Lo
                 spare = max(0, render.shape[axis] - crop)
                 start = int(torch.randint(spare + 1, (), generator=generator))
                 window[axis] = slice(start, start + crop)
-        crops = (image[tuple(window)][None].to(host.device) for image in (render, target))
-        return l1 + perceptual(*crops)[0].to(l1.device)
+        crops = (image[tuple(window)][None] for image in (render, target))
+        return l1 + weight * perceptual(*crops)[0].to(l1.device)
 
     return loss

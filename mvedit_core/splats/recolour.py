@@ -3,49 +3,58 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ..capture.views import Views
-from ..errors import MVEditError
 from ..host import Host
+from ..images import box_blur
 from ..resume import run_resumably
 from ..store import Tensors, digest
 from .gaussians import SH_C0, Gaussians
-from .rasterisers import choose_rasteriser
+from .lifting import lift
+from .supersampling import Supersampled
 from .trainer import against_target
 
 # The step of each pass. Together they shrink a slow error as seven plain passes would, and leave
 # under a fifth of any fast one: (1 - x)(1 - 4.5 x)(1 - 1.7 x) is nearly a Chebyshev polynomial.
 _STEPS = (1.0, 4.5, 1.7)
+_FAINT = 0.05  # pixels painted, over all views; a Gaussian with fewer moves less
 
 
 class _Solve:
     """Least squares by simultaneous iterative reconstruction.
 
     A picture is linear in the colours, so each pass moves a Gaussian's colour by the mean error of
-    the pixels that it paints, weighted by its share in them. Adam would need hundreds of steps for
-    a large change, and would spend them bending the geometry.
+    the pixels that it paints, weighted by its share in them.
     """
 
-    def __init__(self, start: Gaussians, views: Views, host: Host) -> None:
-        self.views, self.rasteriser = views, choose_rasteriser(host)
-        self.gaussians = start.to(self.rasteriser.device).map(torch.clone)
-        self.probe = torch.zeros_like(self.gaussians.sh_dc, requires_grad=True)
-        self.shares, self.errors = torch.zeros_like(self.probe), torch.zeros_like(self.probe)
+    def __init__(
+        self, start: Gaussians, views: Views, rasteriser: Supersampled, selected: Tensor
+    ) -> None:
+        self.views, self.rasteriser = views, rasteriser
+        self.gaussians = start.to(rasteriser.device).map(torch.clone)
+        self.selected = selected.to(rasteriser.device)[:, None]
+        self.errors = torch.zeros_like(self.gaussians.sh_dc)
+        self.shares = torch.zeros_like(self.errors[:, :1])
 
     def step(self, number: int) -> None:
         turn, index = divmod(number, len(self.views))
-        view, gaussians, probe = self.views[index], self.gaussians, self.probe
+        view, gaussians = self.views[index], self.gaussians
         generator = torch.Generator().manual_seed(number)
         image, target = against_target(self.rasteriser(gaussians, view.camera), view, generator)
-        painted = self.rasteriser(gaussians, view.camera, probe).image
+        maps = target - image
+        if self.rasteriser.factor > 1:
+            # The finest errors come from how the views were scaled down, and would be amplified.
+            maps = box_blur(maps, 1).lerp(maps, 0.25)
         if turn == 0:
-            weights = view.layers().get("mask", torch.ones(1)).to(painted).expand_as(painted)
-            self.shares += torch.autograd.grad(painted, probe, weights, retain_graph=True)[0]
-        self.errors += torch.autograd.grad(painted, probe, target - image)[0]
+            weights = view.layers().get("mask", torch.ones(1)).to(maps).expand_as(maps[:1])
+            maps = torch.cat([maps, weights])
+        sums = lift(self.rasteriser, gaussians, view.camera, maps)
+        self.errors += sums[:, :3]
+        self.shares += sums[:, 3:] if turn == 0 else 0
         if index == len(self.views) - 1:
-            if not self.shares.any():
-                raise MVEditError("No camera sees the splat. Is it the splat of this capture?")
-            gaussians.sh_dc.add_(_STEPS[turn] / SH_C0 * self.errors / self.shares.clamp(min=1e-6))
+            change = self.selected * self.errors / self.shares.clamp(min=_FAINT)
+            gaussians.sh_dc.add_(change, alpha=_STEPS[turn] / SH_C0)
             self.errors.zero_()
 
     def state(self) -> Tensors:
@@ -59,8 +68,19 @@ class _Solve:
         return {"sh_dc": self.gaussians.sh_dc}
 
 
-def recolour(start: Gaussians, views: Views, host: Host) -> Gaussians:
+def recolour(
+    start: Gaussians,
+    views: Views,
+    rasteriser: Supersampled,
+    selected: Tensor,  # [N] bool
+    host: Host,
+) -> Gaussians:
     """Call it with gradients on."""
-    key, steps = digest("colours", start.key, views.key), len(_STEPS) * len(views)
-    solved = run_resumably(key, "Solving colours", steps, lambda: _Solve(start, views, host), host)
-    return replace(start, **solved)
+    key = digest("colours", start.key, views.key, rasteriser.factor, selected)
+
+    def begin() -> _Solve:
+        return _Solve(start, views, rasteriser, selected)
+
+    return replace(
+        start, **run_resumably(key, "Solving colours", len(_STEPS) * len(views), begin, host)
+    )

@@ -15,11 +15,10 @@ from .densify import Densifier
 from .gaussians import Gaussians
 from .losses import Loss
 from .optimiser import SplatOptimiser
-from .rasterisers import choose_rasteriser
-from .rendering import Rendering
+from .rendering import Rasteriser, Rendering
 
 # Kerbl et al. 2023. That of the means is multiplied by the scene's extent.
-_RATES = {
+RATES = {
     "means": 1.6e-4,
     "log_scales": 5e-3,
     "quats": 1e-3,
@@ -27,6 +26,7 @@ _RATES = {
     "sh_dc": 2.5e-3,
     "sh_rest": 2.5e-3 / 20,
 }
+COLOURS = ("sh_dc", "sh_rest")
 _PREVIEW_EVERY = 50
 _BYTES_A_GAUSSIAN = 2000  # parameters, gradients, Adam's moments and the rasteriser's buffers
 
@@ -38,6 +38,8 @@ class Schedule:
     rate_factor: Callable[[str, float], float]  # of a parameter's name and the fraction done
     steps_per_degree: int = 0  # SH bands join one by one; 0 trains them all from the start
     budget: int = 0  # Gaussians that densification may reach; 0 turns it off
+    only_adds: bool = False  # densification removes and resets nothing
+    parameters: tuple[str, ...] = tuple(RATES)  # the others are frozen
 
 
 def against_target(
@@ -61,17 +63,22 @@ class Fit:
         start: Gaussians,
         views: Views,
         schedule: Schedule,
+        rasteriser: Rasteriser,
         host: Host,
         generator: torch.Generator,
+        selected: Tensor | None = None,  # [N] bool; the others are frozen
     ) -> None:
         self.views, self.schedule, self.host, self.generator = views, schedule, host, generator
-        self.rasteriser = choose_rasteriser(host)
+        self.rasteriser = rasteriser
         if self.rasteriser.device.type != "cpu":
             host.reserve(_BYTES_A_GAUSSIAN * max(len(start), schedule.budget))
         extent = 1.1 * spread(views.cameras)
-        self.rates = _RATES | {"means": _RATES["means"] * extent}
-        self.optimiser = SplatOptimiser(start.to(self.rasteriser.device), self.rates)
-        self.densifier = Densifier(schedule.steps, extent, schedule.budget, generator)
+        rates = {n: RATES[n] * (extent if n == "means" else 1) for n in schedule.parameters}
+        selected = torch.ones(len(start), dtype=torch.bool) if selected is None else selected
+        self.optimiser = SplatOptimiser(start.to(rasteriser.device), rates, selected)
+        self.densifier = Densifier(
+            schedule.steps, extent, schedule.budget, schedule.only_adds, generator
+        )
         self.order = torch.arange(len(views))
 
     def step(self, number: int) -> None:
@@ -84,7 +91,8 @@ class Fit:
             rest = gaussians.sh_rest if bands else gaussians.sh_rest.detach()
             gaussians = replace(gaussians, sh_rest=rest[:, :bands])
         rendering = self.rasteriser(gaussians, view.camera)
-        rendering.means2d.retain_grad()
+        if schedule.budget:
+            rendering.means2d.retain_grad()
         loss = schedule.loss(*against_target(rendering, view, self.generator))
         if not loss.isfinite():
             raise MVEditError(
@@ -92,7 +100,9 @@ class Fit:
             )
         loss.backward()
         done = number / schedule.steps
-        self.optimiser.step({name: schedule.rate_factor(name, done) for name in self.rates})
+        self.optimiser.step(
+            {name: schedule.rate_factor(name, done) for name in schedule.parameters}
+        )
         if schedule.budget:
             self.densifier.after_step(number + 1, self.optimiser, rendering, view.camera)
         if number % _PREVIEW_EVERY == 0:
@@ -107,7 +117,7 @@ class Fit:
         return self.optimiser.state() | own
 
     def restore(self, state: Tensors) -> None:
-        self.optimiser = SplatOptimiser.restored(state, self.rates, self.rasteriser.device)
+        self.optimiser = self.optimiser.restored(state)
         self.order, self.densifier.sums = state["order"], state["sums"]
         self.generator.set_state(state["random"])
 

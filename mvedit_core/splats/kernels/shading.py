@@ -7,11 +7,12 @@ import numpy as np
 from numba import prange
 
 from ..gaussians import SH_C0
-from .jit import inline, kernel
-from .vectors import Vector, dot, mix, put, row
+from .jit import inline
+from .projection import EYE
+from .vectors import Vector, dot, mix, put, row, times
 
 # The constant factor of each basis function after the first, with 3DGS's signs.
-_FACTORS = (
+_EXACT = (
     *(sign * math.sqrt(3 / (4 * math.pi)) for sign in (-1, 1, -1)),
     *(math.copysign(math.sqrt(abs(n) / (16 * math.pi)), n) for n in (60, -60, 5, -60, 15)),
     *(
@@ -19,6 +20,7 @@ _FACTORS = (
         for n in (-35, 840, -21, 14, -21, 210, -35)
     ),
 )
+_FACTORS, _C0 = tuple(map(np.float32, _EXACT)), np.float32(SH_C0)
 
 
 @inline
@@ -26,9 +28,9 @@ def _polynomials(x: float, y: float, z: float) -> Any:  # 15 floats
     xx, yy, zz = x * x, y * y, z * z
     return (
         y, z, x,
-        x * y, y * z, 3 * zz - 1, x * z, xx - yy,
-        y * (3 * xx - yy), x * y * z, y * (5 * zz - 1), z * (5 * zz - 3),
-        x * (5 * zz - 1), z * (xx - yy), x * (xx - 3 * yy),
+        x * y, y * z, 3.0 * zz - 1.0, x * z, xx - yy,
+        y * (3.0 * xx - yy), x * y * z, y * (5.0 * zz - 1.0), z * (5.0 * zz - 3.0),
+        x * (5.0 * zz - 1.0), z * (xx - yy), x * (xx - 3.0 * yy),
     )  # fmt: skip
 
 
@@ -37,35 +39,35 @@ def _slopes(x: float, y: float, z: float) -> Any:  # 15 Vectors: the gradients o
     xx, yy, zz = x * x, y * y, z * z
     return (
         (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), (1.0, 0.0, 0.0),
-        (y, x, 0.0), (0.0, z, y), (0.0, 0.0, 6 * z), (z, 0.0, x), (2 * x, -2 * y, 0.0),
-        (6 * x * y, 3 * (xx - yy), 0.0), (y * z, x * z, x * y), (0.0, 5 * zz - 1, 10 * y * z),
-        (0.0, 0.0, 15 * zz - 3), (5 * zz - 1, 0.0, 10 * x * z), (2 * x * z, -2 * y * z, xx - yy),
-        (3 * (xx - yy), -6 * x * y, 0.0),
+        (y, x, 0.0), (0.0, z, y), (0.0, 0.0, 6.0 * z), (z, 0.0, x), (2.0 * x, -2.0 * y, 0.0),
+        (6.0 * x * y, 3.0 * (xx - yy), 0.0), (y * z, x * z, x * y),
+        (0.0, 5.0 * zz - 1.0, 10.0 * y * z), (0.0, 0.0, 15.0 * zz - 3.0),
+        (5.0 * zz - 1.0, 0.0, 10.0 * x * z), (2.0 * x * z, -2.0 * y * z, xx - yy),
+        (3.0 * (xx - yy), -6.0 * x * y, 0.0),
     )  # fmt: skip
 
 
 @inline
 def _direction(mean: Vector, eye: Vector) -> tuple[Vector, float]:
     offset = mix(1.0, mean, -1.0, eye)
-    inverse = 1 / math.sqrt(dot(offset, offset))
-    return mix(inverse, mean, -inverse, eye), inverse
+    inverse = 1.0 / math.sqrt(dot(offset, offset))
+    return times(offset, (inverse, inverse, inverse)), inverse
 
 
-@kernel
 def shade(
     means: np.ndarray,  # [N, 3]
     sh_dc: np.ndarray,  # [N, 3]
     sh_rest: np.ndarray,  # [N, K - 1, 3]
     depths: np.ndarray,  # [N]
-    eye: Vector,
+    camera: np.ndarray,  # [6, 4]
     colours: np.ndarray,  # [N, 3] out, zeroed
 ) -> None:
     for i in prange(len(means)):
-        if depths[i] == 0:
+        if depths[i] == 0.0:
             continue
-        x, y, z = _direction(row(means, i), eye)[0]
+        x, y, z = _direction(row(means, i), row(camera, EYE))[0]
         basis = _polynomials(x, y, z)
-        r, g, b = mix(SH_C0, row(sh_dc, i), 0.5, (1.0, 1.0, 1.0))
+        r, g, b = mix(_C0, row(sh_dc, i), 0.5, (1.0, 1.0, 1.0))
         for k in range(sh_rest.shape[1]):
             weight = _FACTORS[k] * basis[k]
             r = r + weight * sh_rest[i, k, 0]
@@ -74,20 +76,19 @@ def shade(
         put(colours, i, (max(r, 0.0), max(g, 0.0), max(b, 0.0)))
 
 
-@kernel
 def shade_backward(
     means: np.ndarray,  # [N, 3]
     sh_rest: np.ndarray,  # [N, K - 1, 3]
     depths: np.ndarray,  # [N]
-    eye: Vector,
+    camera: np.ndarray,  # [6, 4]
     v_colours: np.ndarray,  # [N, 3], zero where the colour was clamped
     v_means: np.ndarray,  # [N, 3] out, zeroed
     v_sh_rest: np.ndarray,  # [N, K - 1, 3] out, zeroed
 ) -> None:
     for i in prange(len(means)):
-        if depths[i] == 0:
+        if depths[i] == 0.0:
             continue
-        (x, y, z), inverse = _direction(row(means, i), eye)
+        (x, y, z), inverse = _direction(row(means, i), row(camera, EYE))
         basis, slopes = _polynomials(x, y, z), _slopes(x, y, z)
         v_direction = (0.0, 0.0, 0.0)
         for k in range(sh_rest.shape[1]):

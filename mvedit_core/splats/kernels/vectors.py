@@ -11,7 +11,7 @@ Vector = tuple[float, float, float]
 
 @inline
 def row(array: np.ndarray, i: int) -> Vector:  # [N, 3 or more]
-    return np.float64(array[i, 0]), np.float64(array[i, 1]), np.float64(array[i, 2])
+    return array[i, 0], array[i, 1], array[i, 2]
 
 
 @inline

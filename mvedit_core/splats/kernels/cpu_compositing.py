@@ -1,6 +1,5 @@
 """Front-to-back alpha compositing in tiles, eight pixels of a row at a time.
 
-An ellipse is a row of nine numbers: its centre (2), conic (3), opacity and colour (3).
 A canvas is [tiles, 4, TILE, TILE]: premultiplied colour, then alpha.
 """
 
@@ -9,20 +8,18 @@ import math
 import numpy as np
 from numba import prange
 
-from .jit import inline, kernel
+from .ellipses import MAX_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
+from .jit import cpu_kernel, inline
 from .lanes import WIDTH, Lanes, exp2, filled, if_above, load, ramp, store, total
 from .projection import MIN_ALPHA
 
 TILE = 32
-MAX_ALPHA = 0.999
-MIN_TRANSMITTANCE = 1e-4
-SURFACE_BAND = (0.45, 0.8)  # transmittances between which a pixel is taken to meet its surface
 _AREA = TILE * TILE
 _LOG2_E = np.float32(math.log2(math.e))
 _CHECK_EVERY = 64  # ellipses between looks at whether a tile is already opaque
 
 
-@kernel
+@cpu_kernel
 def bin_ellipses(
     boxes: np.ndarray,  # [N, 4]
     order: np.ndarray,  # [V] the visible ones, nearest first
@@ -130,7 +127,7 @@ def _paint_tile(
                 dy = dy + 1.0
 
 
-@kernel
+@cpu_kernel
 def composite(
     ellipses: np.ndarray,  # [N, 9]
     boxes: np.ndarray,  # [N, 4]
@@ -197,19 +194,15 @@ def _tile_backward(
                 dy = dy + 1.0
             m, mx, mxx = m + n, mx + n * dx, mxx + n * dx * dx
             my, mxy = my + ny, mxy + ny * dx
-        sum_x, sum_y = total(mx), total(my)
-        v_pairs[pair, 0] = ellipses[i, 2] * sum_x + ellipses[i, 3] * sum_y
-        v_pairs[pair, 1] = ellipses[i, 3] * sum_x + ellipses[i, 4] * sum_y
-        v_pairs[pair, 2] = -0.5 * total(mxx)
-        v_pairs[pair, 3] = -total(mxy)
-        v_pairs[pair, 4] = -0.5 * total(myy)
-        v_pairs[pair, 5] = total(m) / ellipses[i, 5]
+        moments = total(m), total(mx), total(my), total(mxx), total(mxy), total(myy)
+        for k, value in enumerate(shape_gradients(ellipses, i, moments)):
+            v_pairs[pair, k] = value
         v_pairs[pair, 6] = total(v_red)
         v_pairs[pair, 7] = total(v_green)
         v_pairs[pair, 8] = total(v_blue)
 
 
-@kernel
+@cpu_kernel
 def composite_backward(
     ellipses: np.ndarray,  # [N, 9]
     boxes: np.ndarray,  # [N, 4]
@@ -230,7 +223,7 @@ def composite_backward(
             )
 
 
-@kernel
+@cpu_kernel
 def sum_pairs(
     members: np.ndarray,  # [pairs]
     v_pairs: np.ndarray,  # [pairs, 9]

@@ -1,0 +1,35 @@
+"""The `mvedit` command. Results go to standard output, progress to standard error."""
+
+import logging
+import sys
+
+import typer
+
+from ..errors import MVEditError
+from ..memory import is_out_of_memory
+from .editing import demo, edit
+from .files import convert, finetune, inspect, render, train
+
+app = typer.Typer(
+    help="Edit every photo of a scene consistently, and get the edited Gaussian splat.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, inspect, convert, train, edit, finetune, render):
+    app.command()(command)
+
+
+def main() -> None:
+    logger = logging.getLogger("mvedit")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        app()
+    except (MVEditError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit("Error: Out of memory. Lower --size, or use a splat with fewer Gaussians.")

@@ -1,0 +1,115 @@
+"""The commands that describe, convert, train and render."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..capture.loading import DEFAULT_SIZE
+from ..capture.pictures import save_picture
+from ..capture.tour import FRAMES
+from ..capture.transforms import write_transforms
+from ..files import require_unused, staged
+from ..inspection import describe, is_splat
+from ..showcase import write_flythrough
+from ..splats import rasterisers
+from ..splats.alignment import near_frame_of
+from ..splats.files import read_splat, require_new_splat, write_splat
+from ..splats.finetuning import FinetuneSettings, finetune_splat
+from ..splats.orbit import OrbitSettings, parse_vector
+from ..splats.pictures import splat_views
+from ..splats.training import train_splat
+from . import options as o
+
+
+def inspect(path: o.Source) -> None:
+    """Describe a capture or a splat, as JSON."""
+    typer.echo(json.dumps(describe(path, o.terminal_host()), indent=2))
+
+
+def convert(
+    source: o.Source,
+    out: Annotated[Path, Argument(parser=o.as_path, help="A new folder, or a new splat file.")],
+    size: o.Size = DEFAULT_SIZE,
+    placement: o.Placement = OrbitSettings.placement,
+    up: o.Up = "auto",
+    centre: o.Centre = "auto",
+    radius: o.Radius = None,
+    elevation: o.Elevation = None,
+) -> None:
+    """Write a capture as pinhole views, or a splat in OUT's format. A folder gets its views."""
+    host = o.terminal_host()
+    if is_splat(source) and out.suffix:
+        require_new_splat(out)
+        write_splat(read_splat(source, host), out)
+    else:
+        require_unused(out)
+        orbit = OrbitSettings(
+            OrbitSettings.count,
+            placement,
+            parse_vector(up),
+            parse_vector(centre),
+            radius,
+            elevation,
+        )
+        views = (
+            splat_views(read_splat(source, host), size, orbit, host)
+            if is_splat(source)
+            else o.load(source, size)
+        )
+        with staged(out) as draft:
+            write_transforms(views, draft, host.progress)
+    typer.echo(out)
+
+
+def train(
+    capture: o.Capture, out: o.Out, size: o.Size = DEFAULT_SIZE, steps: o.Steps = None
+) -> None:
+    """Train a splat from a capture's photos."""
+    require_new_splat(out)
+    write_splat(train_splat(o.load(capture, size), o.terminal_host(), steps), out)
+    typer.echo(out)
+
+
+def finetune(
+    capture: o.Capture,
+    splat: Annotated[
+        Path, Option(parser=o.as_path, metavar="FILE", help="The splat to start from.")
+    ],
+    out: o.Out,
+    size: o.Size = DEFAULT_SIZE,
+    epochs: o.Epochs = FinetuneSettings.epochs,
+    masks: o.Masks = None,
+    schedule: o.Schedule = FinetuneSettings.schedule,
+    geometry: o.Geometry = FinetuneSettings.geometry,
+) -> None:
+    """Fit a splat to the views of a capture, such as an edit's output folder."""
+    require_new_splat(out)
+    host, settings = o.terminal_host(), FinetuneSettings(epochs, schedule, geometry)
+    start, views = read_splat(splat, host), o.load(capture, size, splat, masks)
+    write_splat(finetune_splat(start, views, host, settings), out)
+    typer.echo(out)
+
+
+def render(
+    splat: Annotated[Path, Argument(parser=o.as_path, help="A splat file.")],
+    capture: o.Capture,
+    out: o.Out,
+    size: o.Size = DEFAULT_SIZE,
+    frames: Annotated[int, Option(min=1, help="The length of a video, at 24 a second.")] = FRAMES,
+) -> None:
+    """Render a splat on black from a capture's cameras, or to an .mp4 along a path among them."""
+    is_video, host = out.suffix.lower() == ".mp4", o.terminal_host()
+    require_unused(out)
+    gaussians = read_splat(splat, host)
+    views = near_frame_of(gaussians, o.load(capture, size, splat), host)
+    with staged(out) as draft:
+        if is_video:
+            write_flythrough(gaussians, views.cameras, draft, host, frames)
+        else:
+            canvases = rasterisers.render(gaussians, views.cameras, host)
+            for view in host.progress.track("Rendering", views.items):
+                save_picture(next(canvases)[:3], draft / f"{view.stem}.png")
+    typer.echo(out)

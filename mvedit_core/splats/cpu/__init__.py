@@ -1,1 +1,0 @@
-"""The rasteriser that needs no compiler: Numba kernels with hand-derived gradients."""

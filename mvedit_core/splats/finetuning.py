@@ -1,0 +1,180 @@
+"""Fitting a splat to edited views."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..capture.views import View, Views, evenly
+from ..errors import MVEditError
+from ..host import Host, gradients
+from ..memory import Retries
+from ..perceptual import Perceptual
+from ..resume import run_resumably
+from ..store import Scratch, digest
+from .alignment import in_frame_of
+from .colour_maps import map_colours
+from .gaussians import Gaussians
+from .lifting import lifted_means
+from .losses import l1_and_lpips
+from .recolour import recolour
+from .supersampling import Supersampled, rasteriser_for
+from .trainer import COLOURS, RATES, Fit, Schedule
+
+ScheduleName = Literal["fast", "paper"]
+Geometry = Literal["auto", "frozen", "free", "grow"]
+_GROWTH = 1.25  # of the number of Gaussians
+
+
+@dataclass(frozen=True)
+class FinetuneSettings:
+    epochs: int = 20  # the paper's; `fast` stops sooner, unless the geometry grows
+    schedule: ScheduleName = "fast"
+    # "auto" freezes a splat that is finer than the views, or for which new colours are enough.
+    geometry: Geometry = "auto"
+    whole_frames: bool = False  # LPIPS on whole frames even on a CPU, where it sees crops
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    cpu_crop: int  # the side of what LPIPS sees
+    lpips_weight: float
+    rates: dict[str, float]  # as multiples of those that training starts with
+
+
+# The paper resumes training, so its means have the rate that they ended with.
+_PAPER = _Recipe(64, 1, {"means": 0.01})
+_FAST = _Recipe(
+    192,
+    4,
+    {"means": 0.1, "log_scales": 5, "quats": 10, "opacity_logits": 2, "sh_dc": 12, "sh_rest": 6},
+)
+_FAST_STEPS = {"crops": 190, "whole frames": 400}
+
+
+def finetune_splat(
+    splat: Gaussians,
+    views: Views,
+    host: Host,
+    settings: FinetuneSettings | None = None,
+    seed: int = 0,
+) -> Gaussians:
+    """The result is in the splat's own frame and order, with any new Gaussians at the end.
+
+    Where the views have a selection, the Gaussians outside it stay exactly as they are.
+    """
+    chosen, splat = settings or FinetuneSettings(), splat.to("cpu")
+    views, crop = in_frame_of(splat, views, host), _recipe(chosen).cpu_crop
+    on_cpu = host.device.type == "cpu" and not chosen.whole_frames
+    advice = "Lower the size of the views, or use a splat with fewer Gaussians."
+    crops = (crop, crop // 3) if on_cpu else (None, 256, 64)
+    with gradients():
+        return Retries(host, crops, "fine-tuning the splat", advice)(
+            lambda crop: _finetune(splat, views, host, chosen, seed, crop)
+        )
+
+
+def _recipe(settings: FinetuneSettings) -> _Recipe:
+    return _FAST if settings.schedule == "fast" else _PAPER
+
+
+def _finetune(
+    splat: Gaussians,
+    views: Views,
+    host: Host,
+    settings: FinetuneSettings,
+    seed: int,
+    crop: int | None,
+) -> Gaussians:
+    rasteriser = rasteriser_for(splat, views.unedited or views, host)
+    selected = _selected(splat, views, rasteriser, host)
+    views, recipe = _where_covered(splat, views, rasteriser, host), _recipe(settings)
+    geometry, steps, start = settings.geometry, settings.epochs * len(views), splat
+    if geometry == "auto" and rasteriser.factor > 1:
+        geometry = "frozen"
+    if recipe is _FAST:
+        start = map_colours(splat, views, rasteriser, host).where(selected, splat)
+        if geometry == "frozen" or (
+            geometry == "auto" and _is_enough(splat, start, views, rasteriser)
+        ):
+            return recolour(start, views, rasteriser, selected, host)
+        steps = (
+            steps
+            if geometry == "grow"
+            else min(steps, max(_FAST_STEPS["crops" if crop else "whole frames"], len(views)))
+        )
+    rates = recipe.rates | ({"means": 1} if geometry == "grow" else {})
+
+    def rate_factor(name: str, done: float) -> float:
+        # Ours ease in, as Adam has lost its moments, and out, so that no view leaves noise behind.
+        return rates.get(name, 1) * (min(10 * done, 1 - done) if recipe is _FAST else 1)
+
+    def begin() -> Fit:
+        generator = torch.Generator().manual_seed(seed)
+        perceptual = Perceptual(host, coarse=recipe is _FAST)
+        schedule = Schedule(
+            steps,
+            l1_and_lpips(perceptual, recipe.lpips_weight, crop, generator),
+            rate_factor,
+            budget=int(_GROWTH * len(splat)) if geometry == "grow" else 0,
+            only_adds=True,
+            parameters=COLOURS if geometry == "frozen" else tuple(RATES),
+        )
+        return Fit(start, views, schedule, rasteriser, host, generator, selected)
+
+    key = digest(
+        start.key, views.key, selected, rasteriser.factor, recipe, geometry, steps, crop, seed
+    )
+    return Gaussians(**run_resumably(key, "Fine-tuning the splat", steps, begin, host))
+
+
+def _is_enough(
+    before: Gaussians, mapped: Gaussians, views: Views, rasteriser: Supersampled
+) -> bool:
+    """Whether new colours fit the edit as well as the old ones fitted the photos."""
+    views, errors = views.subset(evenly(len(views), 8)), []
+    splats = [splat.to(rasteriser.device) for splat in (before, mapped)]
+    for view, photo in zip(views, views.unedited or views, strict=True):
+        layers = view.layers()
+        drawn = [rasteriser(splat, view.camera) for splat in splats]
+        old, new = ((r.image + ("alpha" in layers) * (1 - r.alpha)).cpu() for r in drawn)
+        weight = layers.get("mask", 1) * layers.get("selection", 1)
+        pairs = ((new, layers["image"]), (old, photo.image()), (old, new))
+        errors.append([float((weight * (a - b) ** 2).mean()) for a, b in pairs])
+    left, usual, change = torch.tensor(errors).mean(0).tolist()
+    if views.unedited is None:  # the usual error is known only if these are the photos themselves
+        usual *= change < left
+    return left < 1.3 * usual + 1e-5
+
+
+def _selected(splat: Gaussians, views: Views, rasteriser: Supersampled, host: Host) -> Tensor:
+    """The Gaussians that lie mostly inside the views' selections, [N] bool; without any, all."""
+    marked = views.subset([index for index, view in enumerate(views) if "selection" in view.read()])
+    if not marked:
+        return torch.ones(len(splat), dtype=torch.bool)
+
+    def maps_of(number: int) -> Tensor:
+        return marked[number].layers()["selection"]
+
+    key = digest("selection", splat.key, marked.key, rasteriser.factor)
+    shares = lifted_means(splat, marked, maps_of, rasteriser, host, key, "Lifting the masks")
+    if not (selected := shares[:, 0] > 0.5).any():
+        raise MVEditError(
+            "The masks select no part of the splat. They must be white on what is to be edited, in "
+            "most of the views that see it."
+        )
+    return selected
+
+
+def _where_covered(splat: Gaussians, views: Views, rasteriser: Supersampled, host: Host) -> Views:
+    """Mask what the splat lacks, or the Gaussians at a crop's edge would try to paint it."""
+    scratch, splat = Scratch(host.temporary_folder), splat.to(rasteriser.device)
+
+    def masked(view: View) -> View:
+        if "alpha" in (layers := view.layers()):
+            return view
+        covered = ((rasteriser(splat, view.camera).alpha.cpu() - 0.6) / 0.3).clamp(0, 1)
+        return view.with_layers({"mask": covered * layers.get("mask", 1)}, scratch)
+
+    return replace(views, items=tuple(map(masked, host.progress.track("Covering", views.items))))

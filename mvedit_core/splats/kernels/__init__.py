@@ -1,0 +1,1 @@
+"""Our rasteriser. Projection and shading are one source for the CPU and the GPU."""

@@ -1,0 +1,24 @@
+"""What compositing is on either device.
+
+An ellipse is a row of nine numbers: its centre (2), conic (3), opacity and colour (3).
+"""
+
+import numpy as np
+
+from .jit import inline
+
+MAX_ALPHA = np.float32(0.999)
+MIN_TRANSMITTANCE = np.float32(1e-4)
+# The transmittances between which a pixel is taken to meet its surface.
+SURFACE_BAND = (np.float32(0.45), np.float32(0.8))
+
+
+@inline
+def shape_gradients(ellipses: np.ndarray, i: int, moments: tuple[float, ...]) -> tuple[float, ...]:
+    """Those of an ellipse's first six numbers.
+
+    `moments` sums the gradient by log alpha over its pixels, times 1, dx, dy, dx dx, dx dy, dy dy.
+    """
+    m, mx, my, mxx, mxy, myy = moments
+    a, b, c, opacity = ellipses[i, 2], ellipses[i, 3], ellipses[i, 4], ellipses[i, 5]
+    return a * mx + b * my, b * mx + c * my, -0.5 * mxx, -mxy, -0.5 * myy, m / opacity

@@ -1,0 +1,164 @@
+"""Finding how a splat was moved, turned and scaled, from features in its renders and the photos.
+
+A frame is a 4x4 similarity from the capture's world to the splat's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..capture.camera import Camera, look_at
+from ..capture.views import View, Views, evenly
+from ..host import Host
+from ..images import to_pil
+from ..opencv import opencv
+from .gaussians import Gaussians
+from .orbit import extent_of, on_a_sphere
+from .rasterisers import own_rasteriser
+from .supersampling import Supersampled
+
+_PHOTOS, _FEATURES = 24, 1500
+_DIRECTIONS, _DISTANCES = 32, (2.5, 1.2, 5.0, 0.3)  # the latter in radii of the splat's core
+_RATIO = 0.8  # Lowe's
+_FEWEST = 12  # inliers that place a photo
+_MISS = 0.01  # of a picture's width: the error that an inlier may have
+
+
+@dataclass(frozen=True)
+class _Features:
+    places: np.ndarray  # [M, 2] pixels of a photo, or [M, 3] points of the splat
+    descriptors: Tensor  # [M, 128] of unit length
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """Points of the splat, and where a photo shows them."""
+
+    camera: Camera
+    pixels: np.ndarray  # [M, 2]
+    points: np.ndarray  # [M, 3]
+
+    def errors(self, frame: np.ndarray) -> np.ndarray:  # [M, 2] in widths of the picture
+        found = self.camera.in_frame(frame).project(torch.from_numpy(self.points))[0].numpy()
+        return ((found - self.pixels) / self.camera.width).clip(-1, 1)
+
+
+def _sift(image: Tensor, host: Host) -> _Features:  # [3, H, W]
+    sift = opencv(host).SIFT_create(_FEATURES, contrastThreshold=0.02, enable_precise_upscale=True)
+    keypoints, found = sift.detectAndCompute(np.array(to_pil(image).convert("L")), None)
+    descriptors = torch.zeros(0, 128) if found is None else torch.from_numpy(found)
+    places = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2) + 0.5
+    return _Features(places, torch.nn.functional.normalize(descriptors, 1).sqrt())
+
+
+def _sighting(view: View, photo: _Features, drawn: _Features) -> _Sighting:
+    if len(drawn.places) < 2:
+        return _Sighting(view.camera, np.zeros((0, 2)), np.zeros((0, 3)))
+    best = (photo.descriptors @ drawn.descriptors.T).topk(2)
+    clear = (1 - best.values[:, 0] < _RATIO**2 * (1 - best.values[:, 1])).numpy()
+    points = drawn.places[best.indices[:, 0].numpy()[clear]]
+    return _Sighting(view.camera, photo.places[clear], points)
+
+
+class Registration:
+    def __init__(self, splat: Gaussians, views: Views, host: Host) -> None:
+        self.rasteriser, self.host = own_rasteriser(host), host
+        self.splat = splat.to(self.rasteriser.device)
+        chosen = host.progress.track("Finding features", evenly(len(views), _PHOTOS))
+        self.photos = [(views[index], _sift(views[index].image(), host)) for index in chosen]
+
+    def search(self) -> np.ndarray | None:
+        """Look at the splat from all round, and place the photos by what they share with that."""
+        lens, (centre, radius) = self.photos[0][0].camera.capped(512), extent_of(self.splat, 0.5)
+        side = max(lens.width, lens.height)
+        placed: list[tuple[_Sighting, np.ndarray]] = []
+        for distance in _DISTANCES:
+            for way in self.host.progress.track("Locating the splat", on_a_sphere(_DIRECTIONS)):
+                pose = look_at(centre + distance * radius * way, centre, np.array([0, -1.0, 0]))
+                drawn = self._drawn(Camera(side, side, side, side, side / 2, side / 2, pose))
+                sightings = [_sighting(*photo, drawn) for photo in self.photos]
+                sightings.sort(key=lambda sighting: -len(sighting.pixels))
+                placed += filter(None, map(self._place, sightings[:2]))
+            if (frame := _agreed_frame(placed)) is not None:
+                return frame
+        return None
+
+    def refine(self, frame: np.ndarray) -> np.ndarray:
+        """Renders from nearly the photos' own cameras match them closely."""
+        for _ in range(2):
+            sightings = [
+                _sighting(view, features, self._drawn(view.camera.in_frame(frame)))
+                for view, features in self.host.progress.track("Aligning the splat", self.photos)
+            ]
+            if sum(len(sighting.pixels) for sighting in sightings) >= 2 * _FEWEST:
+                frame = _fitted(frame, sightings)
+        return frame
+
+    def _drawn(self, camera: Camera) -> _Features:
+        features = _sift(Supersampled(self.rasteriser, 2)(self.splat, camera).image, self.host)
+        depth = self.rasteriser.depth(self.splat, camera).cpu().numpy()
+        columns, rows = features.places.astype(int).T
+        depths = depth[rows.clip(0, camera.height - 1), columns.clip(0, camera.width - 1), None]
+        rays = np.c_[features.places, np.ones(len(rows))] @ np.linalg.inv(camera.intrinsics).T
+        points = np.c_[rays * depths, np.ones(len(rows))] @ camera.camera_to_world[:3].T
+        solid = depths[:, 0] > 0
+        return _Features(points[solid], features.descriptors[torch.from_numpy(solid)])
+
+    def _place(self, s: _Sighting) -> tuple[_Sighting, np.ndarray] | None:
+        """The inliers, and the photo's camera-to-world matrix in the splat's frame."""
+        if len(s.pixels) < _FEWEST:
+            return None
+        cv2 = opencv(self.host)
+        found, turn, shift, inliers = cv2.solvePnPRansac(
+            s.points, s.pixels, s.camera.intrinsics, None, None, None, False, 1000,
+            _MISS * s.camera.width, flags=cv2.SOLVEPNP_AP3P,
+        )  # fmt: skip
+        if not found or len(inliers) < _FEWEST or not np.isfinite([turn, shift]).all():
+            return None
+        pose = np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift], [0, 0, 0, 1]])
+        kept = _Sighting(s.camera, s.pixels[inliers[:, 0]], s.points[inliers[:, 0]])
+        return kept, np.linalg.inv(pose)
+
+
+def _agreed_frame(placed: list[tuple[_Sighting, np.ndarray]]) -> np.ndarray | None:
+    """Each placed photo gives the turn. Those that agree on it give the scale and the shift."""
+    if len(placed) < 3:
+        return None
+    turns = np.array([pose[:3, :3] @ s.camera.world_to_camera[:3, :3] for s, pose in placed])
+    agree = (np.einsum("aij,bij->ab", turns, turns) - 1) / 2 > np.cos(np.radians(8))
+    best = (agree @ [len(s.pixels) for s, _ in placed]).argmax()
+    group = [entry for entry, agrees in zip(placed, agree[best], strict=True) if agrees]
+    ours = np.array([s.camera.centre for s, _ in group]) @ turns[best].T
+    theirs = np.array([pose[:3, 3] for _, pose in group])
+    gaps = [np.linalg.norm(centres[:, None] - centres, axis=2) for centres in (ours, theirs)]
+    if len(group) < 3 or not (apart := gaps[0] > max(0.3 * gaps[0].max(), 1e-9)).any():
+        return None
+    frame, scale = np.eye(4), np.median(gaps[1][apart] / gaps[0][apart])
+    frame[:3, :3], frame[:3, 3] = scale * turns[best], np.median(theirs - scale * ours, axis=0)
+    return _fitted(frame, [s for s, _ in group]) if scale > 0 else None
+
+
+def _fitted(frame: np.ndarray, sightings: list[_Sighting]) -> np.ndarray:
+    """The nearby frame with the least reprojection error. Wrong matches count for little."""
+    from scipy.optimize import least_squares
+    from scipy.spatial.transform import Rotation
+
+    points = np.concatenate([sighting.points for sighting in sightings])
+    middle = np.median(points, axis=0)
+    reach = np.median(np.linalg.norm(points - middle, axis=1))
+
+    def nudged(x: np.ndarray) -> np.ndarray:  # [7]: a turn, a shift and a log scale
+        nudge = np.eye(4)
+        nudge[:3, :3] = np.exp(x[6]) * Rotation.from_rotvec(x[:3]).as_matrix()
+        nudge[:3, 3] = middle + reach * x[3:6] - nudge[:3, :3] @ middle
+        return nudge @ frame
+
+    def errors(x: np.ndarray) -> np.ndarray:
+        return np.concatenate([sighting.errors(nudged(x)) for sighting in sightings]).ravel()
+
+    x = np.zeros(7)
+    for miss in (3 * _MISS, _MISS / 5):
+        x = least_squares(errors, x, bounds=(-1, 1), loss="cauchy", f_scale=miss, max_nfev=30).x
+    return nudged(x)

@@ -1,0 +1,147 @@
+"""Nodes that make pictures of a splat."""
+
+from fractions import Fraction
+from typing import get_args
+
+import torch
+from comfy_api.latest import InputImpl, Types, io
+
+from ..mvedit_core import limits
+from ..mvedit_core.capture.loading import DEFAULT_SIZE, MIN_SIZE
+from ..mvedit_core.capture.tour import FRAME_RATE, FRAMES, tour
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.splats.alignment import near_frame_of
+from ..mvedit_core.splats.orbit import OrbitSettings, Placement, parse_vector
+from ..mvedit_core.splats.pictures import depth_maps, splat_views
+from ..mvedit_core.splats.rasterisers import render
+from .host import comfy_host
+from .sockets import CATEGORY, ViewsSocket, from_splat, to_batch
+
+_SPIRAL = -90  # as an elevation
+
+
+class SplatToViews(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditSplatToViews",
+            display_name="Splat to Views",
+            category=CATEGORY,
+            description="Photographs a splat from all round, to edit it without photos.",
+            inputs=[
+                io.Splat.Input("splat", tooltip="An object or a room."),
+                io.Int.Input(
+                    "count",
+                    default=OrbitSettings.count,
+                    min=1,
+                    max=limits.VIEWS.most,
+                    tooltip="Views.",
+                ),
+                io.Int.Input(
+                    "size",
+                    default=DEFAULT_SIZE,
+                    min=MIN_SIZE,
+                    max=4096,
+                    tooltip="Their side, in pixels.",
+                ),
+                io.String.Input("up", default="auto", tooltip="An axis such as -y, or x,y,z."),
+                io.Combo.Input(
+                    "placement",
+                    list(get_args(Placement)),
+                    advanced=True,
+                    tooltip="Around an object, or inside a room.",
+                ),
+                io.String.Input(
+                    "centre",
+                    default="auto",
+                    advanced=True,
+                    tooltip="What the cameras look at: x,y,z.",
+                ),
+                io.Float.Input(
+                    "radius",
+                    default=0,
+                    min=0,
+                    max=1e6,
+                    step=0.01,
+                    advanced=True,
+                    tooltip="Their distance from the centre. 0 suits the splat.",
+                ),
+                io.Int.Input(
+                    "elevation",
+                    default=_SPIRAL,
+                    min=_SPIRAL,
+                    max=89,
+                    advanced=True,
+                    tooltip=f"One ring, so many degrees high. {_SPIRAL} is a spiral.",
+                ),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        splat: Types.SPLAT,
+        count: int,
+        size: int,
+        up: str,
+        placement: Placement,
+        centre: str,
+        radius: float,
+        elevation: int,
+    ) -> io.NodeOutput:
+        ring = None if elevation == _SPIRAL else elevation
+        orbit = OrbitSettings(
+            count, placement, parse_vector(up), parse_vector(centre), radius or None, ring
+        )
+        return io.NodeOutput(splat_views(from_splat(splat), size, orbit, comfy_host()))
+
+
+class RenderSplat(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditRenderSplat",
+            display_name="Render Splat at Views",
+            category=CATEGORY,
+            description="Renders a splat on black, with all of its view-dependent colour.",
+            inputs=[
+                io.Splat.Input("splat", tooltip="The splat to render."),
+                ViewsSocket.Input("views", tooltip="Their cameras, and their size, are used."),
+                io.Combo.Input(
+                    "path",
+                    ["cameras", "fly-through"],
+                    tooltip="At each camera, or smoothly among them.",
+                ),
+                io.Int.Input(
+                    "frames",
+                    default=FRAMES,
+                    min=1,
+                    max=5000,
+                    tooltip="The length of a fly-through.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output("images"),
+                io.Mask.Output("alpha"),
+                io.Image.Output("depth", tooltip="White is nearest, and black is empty."),
+                io.Video.Output("video"),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, splat: Types.SPLAT, views: Views, path: str, frames: int) -> io.NodeOutput:
+        gaussians, host = from_splat(splat), comfy_host()
+        cameras = near_frame_of(gaussians, views, host).cameras
+        cameras = cameras if path == "cameras" else tour(cameras, frames)
+        pairs = zip(
+            render(gaussians, cameras, host), depth_maps(gaussians, cameras, host), strict=True
+        )
+        batch = to_batch((torch.cat([canvas, depth[None]]) for canvas, depth in pairs), cameras, 5)
+        images, (height, width) = batch[..., :3], batch.shape[1:3]
+        even = images[:, : height - height % 2, : width - width % 2]  # as H.264 needs
+        video = InputImpl.VideoFromComponents(Types.VideoComponents(even, Fraction(FRAME_RATE)))
+        return io.NodeOutput(images, batch[..., 3], batch[..., 4:].expand(-1, -1, -1, 3), video)
+
+
+NODES = [SplatToViews, RenderSplat]

@@ -1,0 +1,63 @@
+"""Measuring and altering the scenes of the tests."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from mvedit_core.garden.scene import exact_depth
+from mvedit_core.host import Host
+from mvedit_core.images import psnr
+from mvedit_core.splats.rasterisers import render
+from mvedit_core.store import Scratch
+
+CPU = Host(torch.device("cpu"))
+
+
+def mean_psnr(splat, views):
+    canvases = render(splat, views.cameras, CPU)
+    return fmean(psnr((next(canvases)[:3] - view.image()) ** 2) for view in views)
+
+
+def repainted(views, host, paint):
+    """`paint` takes a view and gives its new picture."""
+    scratch = Scratch(host.temporary_folder)
+    return replace(
+        views, items=tuple(v.with_image(paint(v), scratch) for v in views), unedited=views
+    )
+
+
+def similarity(degrees, scale, shift):
+    frame = np.eye(4)
+    frame[:3, :3] = scale * Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+    frame[:3, 3] = shift
+    return frame
+
+
+def transformed(g, frame):
+    """As a splat editor does it, for the base colours."""
+    scale = np.cbrt(np.linalg.det(frame))
+    turns = Rotation.from_matrix(frame[:3, :3] / scale) * Rotation.from_quat(g.quats.roll(-1, 1))
+    return replace(
+        g,
+        means=(
+            g.means.double() @ torch.tensor(frame[:3, :3]).T + torch.tensor(frame[:3, 3])
+        ).float(),
+        quats=torch.tensor(turns.as_quat()).roll(1, 1).float(),
+        log_scales=g.log_scales + math.log(scale),
+        sh_rest=g.sh_rest[:, :0],
+    )
+
+
+def cropped(g, radius):
+    keep = g.means[:, [0, 2]].norm(dim=1) < radius
+    return g.map(lambda value: value[keep])
+
+
+def near_the_cottage(view):
+    """[1, H, W]"""
+    points = view.camera.unproject(exact_depth(view.camera))
+    return (points[..., [0, 2]].norm(dim=-1) < 1.2)[None].float()
