@@ -3,7 +3,6 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
 import torch
 import typer
@@ -11,9 +10,9 @@ from common import row, timed
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
+from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.host import Host
-from mvedit_core.images import box_blur, psnr
-from mvedit_core.perceptual import Perceptual
+from mvedit_core.images import box_blur
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.rasterisers import choose_rasteriser, render
@@ -27,33 +26,28 @@ def main(capture: Path, edited: Path, size: int = 256, whole_frames: bool = Fals
         host, stored = Host(store=Store(Path(folder))), read_capture(capture)
         photos = load_views(stored, host, size)
         edits = replace(load_views(stored.with_pictures(edited), host, size), unedited=photos)
-        kept = [index for index in range(len(photos)) if index % 8]
-        held, lpips = list(range(0, len(photos), 8)), Perceptual(host)
 
         def scores(splat: Gaussians, views: Views) -> list[float]:
-            pairs = zip(render(splat, views.cameras, host), views, strict=True)
-            stacks = [torch.stack([canvas[:3], view.image()]) for canvas, view in pairs]
-            errors = [psnr((a - b) ** 2) for a, b in stacks]
-            return [fmean(errors), fmean(float(lpips(s[:1], s[1:])) for s in stacks)]
+            return list(render_scores(splat, split(views)[1], host).values())
 
         choose_rasteriser(host)
-        row("Task", "Seconds", "Held-out PSNR", "Held-out LPIPS")
-        splat, seconds = timed(train_splat, photos.subset(kept), host)
-        row("From scratch", seconds, *scores(splat, photos.subset(held)))
+        row("Task", "Seconds", "Held-out PSNR", "SSIM", "LPIPS")
+        splat, seconds = timed(train_splat, split(photos)[0], host)
+        row("From scratch", seconds, *scores(splat, photos))
         for name, views, schedule in (
             ("Unedited", photos, "fast"),
             ("Ours", edits, "fast"),
             ("Paper", edits, "paper"),
         ):
             settings = FinetuneSettings(schedule=schedule, whole_frames=whole_frames)
-            tuned, seconds = timed(finetune_splat, splat, views.subset(kept), host, settings)
-            row(name, seconds, *scores(tuned, views.subset(held)))
+            tuned, seconds = timed(finetune_splat, splat, split(views)[0], host, settings)
+            row(name, seconds, *scores(tuned, views))
 
         small, scratch = load_views(stored, host, size // 4), Scratch(host.temporary_folder)
         swapped = tuple(view.with_image(view.image().roll(1, 0), scratch) for view in small)
         sharpness = []
         for each in (splat, finetune_splat(splat, Views(swapped, unedited=small), host)):
-            images = torch.cat([c[:3] for c in render(each, photos.subset(held).cameras, host)])
+            images = torch.cat([c[:3] for c in render(each, split(photos)[1].cameras, host)])
             sharpness.append(float((images - box_blur(images, 1)).abs().mean()))
         print(f"Recoloured at {size // 4} px: {sharpness[1] / sharpness[0]:.0%} of the sharpness.")
 

@@ -1,43 +1,131 @@
 """Consistency and cost of each kind of guidance, with the practice editor."""
 
+import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 import typer
 from common import row, timed
 from flow import flow_matches
+from full_size import flops_of_parts
 
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
+from mvedit_core.editors.practice.networks import INSTRUCTIONS
 from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.splats.training import train_splat
+from mvedit_core.store import Store
+
+
+def kinds(patches: int, ablation: bool) -> dict[str, GuidanceSettings]:
+    found = {"off": GuidanceSettings("off"), "fast": GuidanceSettings()}
+    paper = GuidanceSettings("paper", paper=PaperSettings(patches=patches))
+    if patches or ablation:
+        found["paper"] = paper
+    if ablation:
+        found |= {f"paper, {n} neighbours": replace(paper, neighbours=n) for n in (1, 3)}
+        for n in (0, 1, 6):
+            found[f"paper, {n} backward steps"] = replace(
+                paper, paper=replace(paper.paper, backward_steps=n)
+            )
+        found |= {"fast, consistency 0.5": GuidanceSettings(consistency=0.5)}
+        found |= {"fast, 10 refinement steps": GuidanceSettings(refine=10)}
+    return found
 
 
 def main(
-    capture: Path, size: int = 256, prompt: str = "make it snowy", first: int = 0, patches: int = 0
+    capture: Path,
+    size: int = 256,
+    prompts: int = 4,
+    seeds: int = 1,
+    first: int = 0,
+    patches: int = 0,
+    ablation: bool = False,
+    steps: int | None = None,
+    held_out: bool = True,
 ) -> None:
-    """FIRST edits only that many views. PATCHES adds `paper` guidance with that many patches."""
+    """Means over PROMPTS instructions with SEEDS seeds each; held-out PSNR is of the first.
+
+    FIRST edits only that many views. PATCHES adds `paper` guidance. STEPS are each splat's.
+    """
     host = Host()
     photos = load_views(read_capture(capture), host, size)
-    splat = train_splat(photos, host)
+    splat = train_splat(split(photos)[0], host, steps)
     photos = photos.subset(list(range(first or len(photos))))
-    matches, sampler = match_by_depth(photos, splat, host), load_sampler("practice", prompt, host)
-    results = {"unedited": (photos, 0.0)}
-    for mode in ("off", "fast", "paper") if patches else ("off", "fast"):
-        settings = GuidanceSettings(mode, paper=PaperSettings(patches=patches))
-        results[mode] = timed(edit_views, photos, matches, sampler, host, settings)
-    scores = warp_psnr([views for views, _ in results.values()], flow_matches(photos))
-    row("Guidance", "Seconds a view", "Warp PSNR", "Strength", "Structure", "Sharpness")
-    for (name, (views, seconds)), score in zip(results.items(), scores, strict=True):
-        row(
-            name,
-            seconds / len(views),
-            score,
-            *(round(v, 4) for v in guards(photos, views).values()),
-        )
+    matches, flow, cost = (
+        match_by_depth(photos, splat, host),
+        list(flow_matches(photos)),
+        flops_of_parts(),
+    )
+    last = [step.view for step in matches.plan()][-(len(photos) // 4) :]
+
+    def held(views: Views) -> object:
+        kept, rest = split(views)
+        return render_scores(train_splat(kept, host, steps), rest, host)["psnr"] if held_out else ""
+
+    print(
+        f"{len(matches.keys)} of {len(photos)} views are keys. Cost is InstructPix2Pix's at 512 px."
+    )
+    guard_names = ("Strength", "Structure", "Sharpness")
+    row(
+        "Guidance",
+        "Seconds a view",
+        "TFLOP a view",
+        "Warp PSNR",
+        *guard_names,
+        "The same, last quarter",
+        "",
+        "",
+        "Held-out PSNR",
+    )
+    row(
+        "unedited",
+        "",
+        "",
+        *warp_psnr([photos], flow),
+        *guards(photos, photos).values(),
+        "",
+        "",
+        "",
+        held(photos),
+    )
+    for name, settings in kinds(patches, ablation).items():
+        rows, results = [], []
+        for number, (prompt, _) in enumerate(product(INSTRUCTIONS[:prompts], range(seeds))):
+            sampler, passes = load_sampler("practice", prompt, host), []
+            sampler.editor.denoiser.register_forward_hook(
+                lambda *call, to=passes: to.append(len(call[2]))
+            )
+            with tempfile.TemporaryDirectory() as folder:
+                fresh = replace(host, store=Store(Path(folder)))
+                edited, seconds = timed(
+                    edit_views, photos, matches, sampler, fresh, settings, number
+                )
+            encodes = 1 if settings.is_off else 2
+            flops = (
+                sum(passes) / len(photos) * cost["unet"] + encodes * cost["encode"] + cost["decode"]
+            )
+            scores = (guards(photos, edited), guards(photos.subset(last), edited.subset(last)))
+            rows.append(
+                [
+                    seconds / len(photos),
+                    flops,
+                    *warp_psnr([edited], flow),
+                    *(v for s in scores for v in s.values()),
+                ]
+            )
+            results.append(edited)
+        means = [fmean(column) for column in zip(*rows, strict=True)]
+        is_counted = settings.mode != "paper" and not settings.refine  # gradients are not
+        row(name, means[0], means[1] if is_counted else "", *means[2:], held(results[0]))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,6 @@ from .files import require_unused, staged
 from .guidance.settings import GuidanceSettings
 from .host import Host
 from .matching.depth import match_by_depth
-from .matching.graph import plan
 from .matching.matches import Matches, match_views
 from .matching.roma import RoMaMatcher, Scene
 from .showcase import write_flythrough, write_sheet
@@ -74,7 +73,7 @@ def run_job(
     timed: Stopwatch | None = None,
 ) -> dict[str, Any]:
     """Write the output folder, and return its report. Without a splat, one is trained if needed."""
-    timed, guided = timed or Stopwatch(), settings.guidance.mode != "off"
+    timed, guided = timed or Stopwatch(), not settings.guidance.is_off
     # Whatever can be refused is refused before the first long stage.
     require_unused(out)
     if splat is not None:
@@ -83,13 +82,17 @@ def run_job(
     with timed("models"):
         roma = RoMaMatcher(host, settings.scene) if guided and settings.matcher == "roma" else None
         sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
-        if settings.finetune.epochs or settings.guidance.mode == "paper":
+        if (
+            settings.finetune.epochs
+            or settings.guidance.mode == "paper"
+            or settings.guidance.refine
+        ):
             VGG16.fetch(host)
 
     if splat is None and (settings.finetune.epochs or (guided and roma is None)):
         with timed("base splat"):
             splat = train_splat(photos, host, settings.base_steps)
-    views = photos.subset(evenly(len(photos), settings.max_views or len(photos)))
+    views = photos.covering(settings.max_views)
     matches = None
     with timed("matching"):
         if roma is not None:
@@ -115,7 +118,7 @@ def run_job(
     with staged(out) as draft:
         with timed("output"):
             _write_results(sets, tuned, cameras, draft, host)
-            findings = _findings(sets, matches, settings.guidance.neighbours)
+            findings = _findings(sets, matches, settings.guidance)
         size = max(max(camera.width, camera.height) for camera in views.cameras)
         report = {
             "version": REPORT_VERSION,
@@ -147,18 +150,21 @@ def _write_results(
     write_sheet(rows, folder / "sheet.jpg")
 
 
-def _findings(sets: dict[str, Views], matches: Matches | None, neighbours: int) -> dict[str, Any]:
+def _findings(
+    sets: dict[str, Views], matches: Matches | None, guidance: GuidanceSettings
+) -> dict[str, Any]:
     photos = sets["unedited"]
     scores: dict[str, dict[str, Any]] = {
         name: guards(photos, views) for name, views in sets.items()
     }
     if matches is None:
         return {"scores": scores}
-    steps = plan(matches.overlap, neighbours)
+    steps = matches.plan(guidance.neighbours, guidance.mode == "fast")
     pairs = [(step.view, other) for step in steps for other in step.neighbours]
     values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
     for name, value in zip(sets, values, strict=True):
         scores[name]["warp_psnr_on_guiding_matches"] = value
     linked = {view for pair in pairs for view in pair}
     alone = [view.name for index, view in enumerate(photos) if index not in linked]
-    return {"scores": scores, "views_without_overlap": alone}
+    keys = [photos[step.view].name for step in steps if step.is_key]
+    return {"scores": scores, "key_views": keys, "views_without_overlap": alone}

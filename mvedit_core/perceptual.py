@@ -1,11 +1,13 @@
 """LPIPS (Zhang et al. 2018) on a VGG16 trunk."""
 
 import warnings
+from collections.abc import Callable
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
@@ -49,3 +51,26 @@ class Perceptual:
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:  # [B, 3, H, W] in [0, 1] twice -> [B]
         a, b = (x.to(self.device, self.dtype, memory_format=torch.channels_last) for x in (a, b))
         return self.model(a, b, normalize=True).flatten().float()
+
+    def to_target(self, target: Tensor, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        """The weighted distance of a picture from `target`, whose features are computed once.
+
+        The pictures are [3, H, W], and the weight [1, H, W].
+        """
+        theirs = self._features(target)
+        weights = [
+            F.adaptive_avg_pool2d(weight, (layer.shape[2], layer.shape[3])) for layer in theirs
+        ]
+
+        def distance(image: Tensor) -> Tensor:
+            layers = zip(self.model.lins, self._features(image), theirs, weights, strict=True)
+            return torch.stack([(w * head((a - b) ** 2)).mean() for head, a, b, w in layers]).sum()
+
+        return distance
+
+    def _features(self, image: Tensor) -> list[Tensor]:  # [3, H, W] -> five [1, C, h, w]
+        image = image[None].to(self.device, self.dtype, memory_format=torch.channels_last)
+        return [
+            F.normalize(x, eps=1e-10)
+            for x in self.model.net(self.model.scaling_layer(2 * image - 1))
+        ]

@@ -1,5 +1,6 @@
 """Published weights: where they come from, and fetching them on first use."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,38 @@ def has_hash(path: Path, sha256: str, host: Host) -> bool:
     return bool(host.store.get(digest("hash", stamp(path), sha256), build)["equal"])
 
 
+def require_intact(folder: Path, host: Host) -> None:
+    """A download from Hugging Face links each weights file to one named by its published hash."""
+    for path in folder.rglob("*"):
+        blob = path.resolve()
+        if re.fullmatch("[0-9a-f]{64}", blob.name) and not has_hash(blob, blob.name, host):
+            raise MVEditError(f"{path} is damaged. Delete {blob}, and it is downloaded again.")
+
+
+def hub_folder(model: str, patterns: list[str], host: Host) -> Path:
+    """A Hugging Face model: under its own name in a model folder, or downloaded to the first."""
+    from huggingface_hub import snapshot_download
+
+    if folder := find_installed(name := model.rpartition("/")[2], host):
+        return folder
+    cache = host.weight_folders[0]
+    try:
+        found = host.progress.wait_for(
+            lambda: snapshot_download(model, cache_dir=cache, allow_patterns=patterns)
+        )
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise MVEditError(
+            f"Could not download {model} ({str(error).strip().splitlines()[0]}). Get it from "
+            f"https://huggingface.co/{model} and save it in {cache / name}."
+        ) from error
+    require_intact(Path(str(found)), host)
+    return Path(str(found))
+
+
+def find_installed(name: str, host: Host) -> Path | None:
+    return next((f / name for f in host.weight_folders if (f / name).exists()), None)
+
+
 @dataclass(frozen=True)
 class Weights:
     filename: str
@@ -35,10 +68,8 @@ class Weights:
 
     def fetch(self, host: Host) -> Path:
         """The file in one of the host's model folders, downloaded if it is in none."""
-        places = [folder / self.filename for folder in host.weight_folders]
-        path = next((place for place in places if place.is_file()), None)
-        if path is None:
-            self._download(path := places[0], host)
+        if (path := find_installed(self.filename, host)) is None:
+            self._download(path := host.weight_folders[0] / self.filename, host)
         elif self.sha256 and not has_hash(path, self.sha256, host):
             raise self._damaged(path)
         return path

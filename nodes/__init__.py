@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from . import captures, editing, matching, rendering, splats
+from . import captures, editing, matching, rendering, scoring, splats
 from .folders import register_folders
 
 
@@ -11,4 +11,11 @@ class MVEditExtension(ComfyExtension):
         register_folders()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [*captures.NODES, *matching.NODES, *editing.NODES, *splats.NODES, *rendering.NODES]
+        return [
+            *captures.NODES,
+            *matching.NODES,
+            *editing.NODES,
+            *splats.NODES,
+            *rendering.NODES,
+            *scoring.NODES,
+        ]

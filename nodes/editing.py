@@ -73,7 +73,19 @@ class GuidedIP2PSampler(io.ComfyNode):
                     GuidanceSettings, "neighbours", 1, 8, "Edited views that guide each view.", True
                 ),
                 _setting(
-                    GuidanceSettings, "pull", 0, 1, "How firmly fast guidance holds a view.", True
+                    GuidanceSettings,
+                    "consistency",
+                    0,
+                    1,
+                    "For fast guidance: 0 is free, and 1 locked.",
+                ),
+                _setting(
+                    GuidanceSettings,
+                    "refine",
+                    0,
+                    200,
+                    "For fast guidance: steps of LPIPS descent.",
+                    True,
                 ),
                 MatchesSocket.Input(
                     "matches", optional=True, tooltip="Needed unless guidance is off."
@@ -99,13 +111,14 @@ class GuidedIP2PSampler(io.ComfyNode):
         text_scale: float,
         image_scale: float,
         neighbours: int,
-        pull: float,
+        consistency: float,
+        refine: int,
         matches: Matches | None = None,
         paper: PaperSettings = GuidanceSettings.paper,
     ) -> io.NodeOutput:
         sampling = SamplerSettings(steps, text_scale, image_scale)
         sampler = ComfySampler(model, clip, vae, prompt, sampling, guidance == "paper")
-        settings = GuidanceSettings(guidance, neighbours, pull, paper)
+        settings = GuidanceSettings(guidance, neighbours, consistency, refine, paper)
         return io.NodeOutput(edit_views(views, matches, sampler, comfy_host(), settings, seed))
 
 

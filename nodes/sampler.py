@@ -1,12 +1,17 @@
 """The library's sampler and codec, on ComfyUI's MODEL, CLIP and VAE."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import comfy.model_base
 import comfy.samplers
+import folder_paths
 import node_helpers
 import torch
+from comfy.k_diffusion.sampling import default_noise_sampler
 from comfy.patcher_extension import WrappersMP
+from comfy.taesd.taesd import TAESD
 from comfy_extras.nodes_custom_sampler import Guider_DualCFG
 from torch import Tensor
 
@@ -35,6 +40,27 @@ class ComfyCodec:
         with OwnCopies():
             image = self.vae.first_stage_model.decode(raw.to(self.vae.device, self.vae.vae_dtype))
         return (image[0].float() + 1) / 2
+
+    def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, C, h, w]
+        if self._taesd is None:
+            self.decode(latent)  # which has ComfyUI load the VAE
+            return self.decode
+
+        def decode(latent: Tensor) -> Tensor:
+            with OwnCopies():
+                return (self._taesd.decode(latent.to(self.vae.device))[0].float() + 1) / 2
+
+        return decode
+
+    @cached_property
+    def _taesd(self) -> Any:
+        """The one in models/vae_approx that ComfyUI would take for this model's previews."""
+        prefix = f"{self.format.taesd_decoder_name}."
+        for name in folder_paths.get_filename_list("vae_approx"):
+            if name.startswith(prefix):
+                path = folder_paths.get_full_path("vae_approx", name)
+                return TAESD(None, path, self.format.latent_channels).to(self.vae.device)
+        return None
 
 
 class ComfySampler:
@@ -72,13 +98,13 @@ class ComfySampler:
 
     def sample(
         self,
-        image: Tensor,  # [3, H, W]
-        seed: int,
+        images: Tensor,  # [B, 3, H, W]
+        seeds: list[int],
         guide: Guide,
-        start: Tensor | None = None,  # [1, C, h, w]
+        start: Tensor | None = None,  # [B, C, h, w]
         fraction: float = 0.0,
         batched: bool = True,
-    ) -> Tensor:  # [1, C, h, w]
+    ) -> Tensor:  # [B, C, h, w]
         def wrapper(executor: Any, x: Tensor, sigmas: Tensor, options: Any, *more: Any) -> Tensor:
             def denoiser(x: Tensor, sigma: float) -> Tensor:
                 levels = x.new_full((len(x),), sigma)
@@ -99,7 +125,7 @@ class ComfySampler:
         ):
             self.model.remove_wrappers_with_key(kind, "mvedit")
             self.model.add_wrapper_with_key(kind, "mvedit", ours)
-        source = self.codec.raw_latent(image)
+        source = torch.cat([self.codec.raw_latent(image) for image in images])
         both, image_only = (
             node_helpers.conditioning_set_values(text, {"concat_latent_image": source})
             for text in (self.text, self.no_text)
@@ -108,12 +134,20 @@ class ComfySampler:
         guider.set_conds(both, image_only, self.no_text)
         guider.set_cfg(self.settings.text_scale, self.settings.image_scale)
         sigmas = comfy.samplers.calculate_sigmas(self.schedule, "normal", self.settings.steps)
+        one = torch.empty(source[:1].shape, device=self.model.load_device)
+        noises = [default_noise_sampler(one, seed) for seed in seeds]
+        options = {"noise_sampler": lambda *levels: torch.cat([noise(*levels) for noise in noises])}
         latent = guider.sample(
-            torch.randn(source.shape, generator=torch.Generator().manual_seed(seed)),
+            torch.cat(
+                [
+                    torch.randn(one.shape, generator=torch.Generator().manual_seed(seed))
+                    for seed in seeds
+                ]
+            ),
             torch.zeros_like(source) if start is None else self.codec.format.process_out(start),
-            comfy.samplers.sampler_object("euler_ancestral"),
+            comfy.samplers.ksampler("euler_ancestral", options),
             sigmas[first_step(self.settings.steps, fraction) :],
             disable_pbar=True,
-            seed=seed,
+            seed=seeds[0],
         )
         return self.codec.format.process_in(latent)

@@ -3,12 +3,14 @@
 import gc
 import json
 import zlib
+from pathlib import Path
 
 import comfy.sd1_clip
 import folder_paths
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from comfy.ldm.modules.diffusionmodules.openaimodel import UNetModel
+from comfy.taesd.taesd import TAESD
 from comfy_api.latest import ComfyExtension, io
 from safetensors.torch import save_file
 
@@ -67,6 +69,20 @@ class WriteRandomCheckpoint(io.ComfyNode):
                     values = 0.05 * values + key.endswith("weight")
                 weights[prefix + key] = values.half()
         save_file(weights, f"{folder_paths.get_folder_paths('checkpoints')[0]}/{name}")
+        return io.NodeOutput()
+
+
+class WriteRandomTaesd(io.ComfyNode):
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("WriteRandomTaesd", is_output_node=True)
+
+    @classmethod
+    def execute(cls):
+        generator, layout = torch.Generator().manual_seed(0), TAESD().taesd_decoder.state_dict()
+        weights = {k: 0.04 * torch.randn(v.shape, generator=generator) for k, v in layout.items()}
+        (folder := Path(folder_paths.get_folder_paths("vae_approx")[0])).mkdir(exist_ok=True)
+        save_file(weights, folder / "taesd_decoder.safetensors")
         return io.NodeOutput()
 
 
@@ -143,9 +159,21 @@ class Report(io.ComfyNode):
         return io.NodeOutput(ui={"text": [text]})
 
 
+class End(io.ComfyNode):
+    """Makes whatever leads to it run."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("End", inputs=[io.AnyType.Input("anything")], is_output_node=True)
+
+    @classmethod
+    def execute(cls, anything):
+        return io.NodeOutput()
+
+
 class Helpers(ComfyExtension):
     async def get_node_list(self):
-        return [WriteRandomCheckpoint, MoveWeights, LimitBatch, Report]
+        return [WriteRandomCheckpoint, WriteRandomTaesd, MoveWeights, LimitBatch, Report, End]
 
 
 def comfy_entrypoint():

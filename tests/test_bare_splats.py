@@ -72,10 +72,10 @@ def test_an_edit_reaches_every_side_and_a_painted_background_none(host):
     class Painter:  # the ball red, and all around it green
         codec = sampler.codec
 
-        def sample(self, image, *_, **__):
-            is_ball = (image.mean(0) < 0.8)[None]
+        def sample(self, images, *_, **__):
             red, green = torch.eye(3)[:2, :, None, None]
-            return self.codec.encode((red * image * 1.6).where(is_ball, green))
+            painted = (red * images * 1.6).where(images.mean(1, keepdim=True) < 0.8, green)
+            return torch.cat([self.codec.encode(image) for image in painted])
 
     edited = edit_views(views, None, Painter(), host, GuidanceSettings("off"))
     tuned = finetune_splat(ball, edited, host, FinetuneSettings(1))

@@ -17,7 +17,7 @@ from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.pictures import save_picture
 from mvedit_core.evaluation import guards, warp_psnr
 from mvedit_core.host import home
-from mvedit_core.images import box_blur, from_pil, psnr
+from mvedit_core.images import box_blur, from_pil, psnr, resize
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.weights import VGG16
 
@@ -53,7 +53,9 @@ def test_inspect(mvedit, captures, garden, garden_splat):
     assert splat["bounds"][1] == garden_splat.means.amax(0).tolist()
 
 
-def test_edit_leaves_a_capture_that_the_other_commands_take(mvedit, captures, tmp_path, host):
+def test_edit_leaves_a_capture_that_the_other_commands_take(
+    mvedit, captures, garden, tmp_path, host
+):
     out, base = tmp_path / "out", tmp_path / "base.ply"
     mvedit("train", captures / "garden", "--out", base, "--size", 63, "--steps", 400)
     options = ("--splat", base, "--size", 63, "--epochs", 2)
@@ -73,7 +75,7 @@ def test_edit_leaves_a_capture_that_the_other_commands_take(mvedit, captures, tm
     )
 
     edited = load_views(read_capture(out), host)
-    assert [view.name for view in edited] == [f"garden_{n:03d}.png" for n in range(0, 16, 2)]
+    assert [view.name for view in edited] == [view.name for view in garden.covering(8)]
     mvedit("finetune", out, *options, "--out", tmp_path / "again.ply")
     for splat in (out / "splat.ply", tmp_path / "again.ply"):
         mvedit("render", splat, out, "--out", tmp_path / splat.stem)
@@ -113,6 +115,24 @@ def test_masks_keep_the_edit_local_in_a_splat_that_was_moved(
         frames = [from_pil(frame.to_image()) for frame in video.decode(video=0)]
     assert len(frames) == 10
     assert min(frame.mean() for frame in frames) > 0.25  # the cameras followed the splat
+
+
+def test_evaluate_finds_the_view_that_disagrees(mvedit, captures, garden, tmp_path):
+    for number, view in enumerate(garden):
+        image = view.image() if number == 5 else view.image().roll(1, 0)
+        save_picture(resize(image, 64, 48), tmp_path / "edits" / f"{view.stem}.jpg")
+    options = ("--edited", tmp_path / "edits", "--steps", 300, "--out", tmp_path / "scores")
+    report = json.loads(mvedit("evaluate", captures / "garden", *options))
+    before, after = report["unedited"], report["edited"]
+    assert after["warp_psnr"] < before["warp_psnr"]
+    assert after["held_out"]["psnr"] < before["held_out"]["psnr"]
+    assert after["held_out"]["lpips"] > before["held_out"]["lpips"]
+    worst = min(report["views"], key=lambda row: row["warp_psnr"])
+    assert garden[5].name in (worst["name"], worst["against"])
+    heat = [from_pil(Image.open(tmp_path / "scores/heat" / garden[n].name)) for n in (5, 12)]
+    assert heat[0].shape == (3, 48, 64)
+    assert heat[0].mean() > heat[1].mean() + 0.1
+    assert Image.open(tmp_path / "scores/plot.png").width == 1000
 
 
 def test_a_splat_alone_is_edited(mvedit, data, tmp_path):

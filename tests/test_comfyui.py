@@ -1,6 +1,7 @@
 """The nodes, through the API of a real ComfyUI server."""
 
 import io
+import json
 import shutil
 
 import av
@@ -12,10 +13,12 @@ from PIL import Image
 from scenes import cropped, near_the_cottage
 
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.editing import view_seed
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_match
 from mvedit_core.images import psnr, to_pil
+from mvedit_core.progress import Progress
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.rasterisers import render
 from mvedit_core.store import Scratch
@@ -268,3 +271,36 @@ def test_a_splat_alone_goes_to_views_and_renders_to_images_and_video(
     assert colour.shape == depth.shape == (12, 3, 63, 63)
     assert colour[..., 0, 0].max() == depth[..., 0, 0].max() == 0
     assert min(colour[..., 31, 31].amax(1).min(), depth[..., 31, 31].min()) > 0.1
+
+
+def test_views_in_a_batch_get_the_noise_that_they_get_alone(server, captures, garden):
+    write_transforms(garden.subset([3]), captures / "single", Progress())
+    graphs = (edit_graph(name, guidance="off", steps=4) for name in ("garden", "single"))
+    batch, alone = (pictures(server, server.run(graph), "10") for graph in graphs)
+    torch.testing.assert_close(batch[3], alone[0], atol=1.01 / 255, rtol=0)
+
+
+def test_views_are_refined_and_scored(server, pair):
+    graph = edit_graph("pair", steps=4, refine=2)
+    settings = {"held_out": False, "features": True, "source_caption": "", "target_caption": ""}
+    graph["score"] = node("MVEditEvaluate", views=["5", 0], matches=["3", 0], steps=0, **settings)
+    graph["heat"], graph["plot"] = (node("PreviewImage", images=["score", slot]) for slot in (1, 2))
+    result = server.run(graph)
+    scores = json.loads(result["outputs"]["score"]["text"][0])
+    assert scores["edited"]["warp_psnr"] > 20
+    assert scores["edited"]["strength"] > 0.05 > scores["unedited"]["strength"]
+    assert pictures(server, result, "heat").shape == (2, 3, 96, 128)
+    assert pictures(server, result, "plot").shape == (1, 3, 400, 1000)
+
+
+@pytest.mark.slow
+def test_refinement_runs_on_a_full_size_vae_and_on_taesd(server, pair, checkpoint):
+    def edited(neighbours, refine):
+        graph = edit_graph("pair", 32, checkpoint, steps=1, refine=refine, consistency=0.7)
+        graph["5"]["inputs"]["neighbours"] = neighbours
+        return pictures(server, server.run(graph), "10")
+
+    plain, full = edited(1, 0), edited(1, 2)
+    server.run({"1": node("WriteRandomTaesd")})
+    tiny = edited(2, 2)
+    assert not any(torch.equal(a, b) for a, b in ((plain, full), (plain, tiny), (full, tiny)))

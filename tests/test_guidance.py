@@ -155,17 +155,22 @@ def test_a_views_noise_depends_only_on_the_seed_and_its_name(garden, host):
     sampler = load_sampler("practice", INSTRUCTIONS[0], host)
 
     def last(views, seed=1):
-        return edit_views(views, None, sampler, host, OFF, seed)[-1].key
+        return edit_views(views, None, sampler, host, OFF, seed)[-1].image()
 
     alone = garden.subset([5])
-    assert last(garden.subset([2, 9, 5])) == last(alone) != last(alone, seed=2)
-    assert last(replace(alone, items=(replace(alone[0], name="other.png"),))) != last(alone)
+    renamed = replace(alone, items=(replace(alone[0], name="other.png"),))
+    # In a batch the sums are made in another order, which can tip a rounding.
+    torch.testing.assert_close(last(garden.subset([2, 9, 5])), last(alone), atol=1.01 / 255, rtol=0)
+    for other in (last(alone, seed=2), last(renamed)):
+        assert (other - last(alone)).abs().mean() > 0.02
 
 
 def test_a_late_start_stays_nearer_its_start(garden, host):
     sampler, image = load_sampler("practice", INSTRUCTIONS[3], host), garden[0].image()
-    start = sampler.sample(image, 0, unguided)
-    early, late = (sampler.sample(image, 1, unguided, start, fraction) for fraction in (0.0, 0.7))
+    start = sampler.sample(image[None], [0], unguided)
+    early, late = (
+        sampler.sample(image[None], [1], unguided, start, fraction) for fraction in (0.0, 0.7)
+    )
     assert (late - start).norm() < 0.4 * (early - start).norm()
 
 

@@ -86,9 +86,31 @@ def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_
         host,
         GuidanceSettings(mode, paper=PaperSettings(patches=2, backward_rate=5)),
     )
-    first, second = (step.view for step in matches.prepare(host.progress))
-    assert guided[first].key == alone[first].key
+    first, second = (step.view for step in matches.plan(with_keys=mode == "fast"))
+    assert torch.equal(guided[first].image(), alone[first].image())
     assert (guided[second].image() - alone[second].image()).abs().mean() > 1 / 255
+
+
+def test_refinement_decodes_with_taesd_where_it_is_installed(
+    pipeline, garden, garden_splat, host, tmp_path
+):
+    from diffusers import AutoencoderTiny
+
+    AutoencoderTiny().save_pretrained(tmp_path / "taesd")
+    host = replace(host, weight_folders=(*host.weight_folders, tmp_path))
+    views, sampler = (
+        garden.subset([0, 1]),
+        load_sampler(pipeline[1], PROMPT, host, SamplerSettings(2)),
+    )
+    matches = match_by_depth(views, garden_splat, host)
+    with patch.object(
+        AutoencoderTiny, "decode", autospec=True, side_effect=AutoencoderTiny.decode
+    ) as spy:
+        keys = {
+            edit_views(views, matches, sampler, host, GuidanceSettings(refine=n)).key
+            for n in (0, 3)
+        }
+    assert (spy.call_count, len(keys)) == (3, 2)
 
 
 def test_a_missing_model_is_a_message_with_its_address(host, tmp_path):

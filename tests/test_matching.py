@@ -7,14 +7,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scenes import cropped, repainted
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from mvedit_core.capture.camera import separations, spread_order
 from mvedit_core.garden.scene import exact_match, orbit
 from mvedit_core.images import sample
-from mvedit_core.matching.depth import DepthMatcher
-from mvedit_core.matching.graph import plan, shortlist
+from mvedit_core.matching.depth import DepthMatcher, match_by_depth
+from mvedit_core.matching.graph import chain, choose_keys, keys_first, shortlist
+from mvedit_core.matching.match import Match
 from mvedit_core.matching.matches import match_views
+from mvedit_core.matching.sky import with_sky_where_unmatched
+from mvedit_core.splats.rasterisers import render
 from mvedit_core.store import Scratch
 
 
@@ -52,7 +57,7 @@ def test_depth_matches_land_on_the_truth_and_not_on_what_hides_it(garden, garden
 
 def test_matches_are_cached_by_content(garden, garden_splat, host):
     def calls(views, splat=garden_splat):
-        matcher = Counting(splat, host)
+        matcher = Counting(splat, np.eye(4), host)
         match_views(views, matcher, host)
         return matcher.calls
 
@@ -69,8 +74,8 @@ def test_the_shortlist_is_linear_and_connected(count):
     far = np.eye(4)
     far[0, 3] = 500
     cameras = ring + [replace(c, world_to_camera=c.world_to_camera @ far) for c in ring]
-    pairs = np.array(shortlist(cameras))
-    assert len(pairs) <= 7 * len(cameras)
+    pairs = np.array([*shortlist(distances := separations(cameras), spread_order(distances))])
+    assert len(pairs) <= 5 * len(cameras)
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(cameras),) * 2)
     assert connected_components(graph, directed=False)[0] == 1
 
@@ -80,7 +85,7 @@ def test_each_view_is_edited_once_after_its_best_neighbours(count, neighbours, s
     random = np.random.default_rng(seed)
     overlap = random.uniform(0.1, 1, (count, count)) * (random.random((count, count)) < 0.3)
     np.fill_diagonal(overlap, 0)
-    steps = plan(overlap, neighbours)
+    steps = chain(overlap, neighbours)
     order = [step.view for step in steps]
     assert sorted(order) == list(range(count))
     for done, step in enumerate(steps):
@@ -88,3 +93,47 @@ def test_each_view_is_edited_once_after_its_best_neighbours(count, neighbours, s
         assert [overlap[step.view, other] for other in step.neighbours] == [
             s for s in shares[:neighbours] if s
         ]
+
+
+@given(st.integers(1, 40), st.integers(0, 1000))
+def test_keys_cover_the_rest_and_come_first(count, seed):
+    random = np.random.default_rng(seed)
+    overlap = random.random((count, count)) * (random.random((count, count)) < 0.3)
+    np.fill_diagonal(overlap, 0)
+    keys = choose_keys(overlap, order := random.permutation(count))
+    steps, done = keys_first(overlap, order, keys), []
+    assert [step.is_key for step in steps] == [True] * len(keys) + [False] * (count - len(keys))
+    for step in steps:
+        assert set(step.neighbours) <= set(done)
+        assert step.is_key or overlap[step.view, list(step.neighbours)].max() >= 0.6
+        done.append(step.view)
+    assert sorted(done) == list(range(count))
+
+
+def test_fewer_views_are_chosen_by_coverage(garden):
+    crowded = garden.subset([0] * 20 + [4, 8, 12])
+    assert len({view.name for view in crowded.covering(4)}) == 4
+
+
+def test_the_sky_is_matched_by_rotation(garden, garden_splat, host):
+    """An island, under a sky whose colour depends only on the direction."""
+    island = cropped(garden_splat, 1.5)
+
+    def sky(camera):
+        rays = camera.unproject(torch.ones(96, 128)) - torch.tensor(camera.centre).float()
+        return 0.5 + 0.4 * (5 * torch.nn.functional.normalize(rays, dim=-1)).sin().movedim(-1, 0)
+
+    def photo(view):
+        canvas = next(render(island, [view.camera], host))
+        return canvas[:3] + (1 - canvas[3:]) * sky(view.camera)
+
+    a, b = views = replace(repainted(garden.subset([0, 1]), host, photo), unedited=None)
+    is_sky = next(render(island, [a.camera], host))[3] == 0
+    match = match_by_depth(views, island, host).between(0, 1)
+    solid = Match(match.warp_ab * ~is_sky[..., None], match.confidence * ~is_sky)
+    for found in (match, with_sky_where_unmatched(solid, a, b)):
+        matched = is_sky & (found.confidence > 0)
+        assert matched.sum() > 0.15 * is_sky.sum()  # the rest is out of b's frame, or hidden
+        assert (sample(sky(b.camera), found.warp_ab) - sky(a.camera))[
+            :, matched
+        ].abs().mean() < 0.005

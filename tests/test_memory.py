@@ -78,7 +78,7 @@ def test_a_view_that_turns_to_nan_is_named_and_spreads_nowhere(garden, garden_ma
         calls.append(1)
         return output * torch.nan if len(calls) == 10 else None
 
-    third = garden[garden_matches.prepare(host.progress)[2].view]
+    third = garden[garden_matches.plan()[2].view]
     with pytest.raises(MVEditError, match=f"{third.name} turned to NaN"):
         edit_views(garden, garden_matches, practice(host, spoil_the_third_view), host)
     assert len(calls) == 12

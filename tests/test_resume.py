@@ -37,7 +37,7 @@ STOPS = [
     ("Training the splat", 150),
     ("Measuring overlap", 4),
     ("Matching", 3),
-    ("Editing", 4),
+    ("Editing", 2),
     ("Mapping colours", 4),
     ("Fine-tuning the splat", 8),
     ("Saving views", 3),
@@ -153,26 +153,28 @@ def test_the_colour_solve_goes_on_too(garden, garden_splat, host, tmp_path):
 def test_finished_views_are_reused_but_never_after_a_change(
     garden, garden_matches, tmp_path_factory
 ):
-    def edit(host, views=garden, prompt="make it snowy", steps=3, pull=1.0, seed=0, nudge=0.0):
+    def edit(
+        host, views=garden, prompt="make it snowy", steps=3, consistency=1.0, seed=0, nudge=0.0
+    ):
         sampler = load_sampler("practice", prompt, host, SamplerSettings(steps))
         sampler.editor.denoiser.last.bias += nudge
         sample, calls = sampler.sample, []
-        sampler.sample = lambda *args, **options: calls.append(1) or sample(*args, **options)
-        settings = GuidanceSettings(pull=pull)
+        sampler.sample = lambda *args, **options: calls.extend(args[1]) or sample(*args, **options)
+        settings = GuidanceSettings(consistency=consistency)
         return edit_views(views, garden_matches, sampler, host, settings, seed).key, len(calls)
 
     used = cpu_host(tmp_path_factory.mktemp("used"))
     original, calls = edit(used)
     assert (calls, edit(used)) == (len(garden), (original, 1))
 
-    late = garden_matches.prepare(used.progress)[10].view
+    late = garden_matches.plan()[10].view
     items = list(garden)
     items[late] = items[late].with_image(torch.zeros(3, 96, 128), Scratch(used.temporary_folder))
     for change in (
         {"views": replace(garden, items=tuple(items))},
         {"prompt": "make it autumn"},
         {"steps": 4},
-        {"pull": 0.5},
+        {"consistency": 0.5},
         {"seed": 1},
         {"nudge": 1e-4},
     ):

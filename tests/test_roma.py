@@ -25,7 +25,7 @@ def test_our_path_equals_romatchs_match(random_roma, garden, host):
     warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")
     threshold = float(certainty.quantile(0.3))
     matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold, SIZES)
-    ours = matcher.match(a, b)
+    ours = matcher.own_match(a, b)
 
     assert warp[0, ..., 2:].std() > 0.01
     torch.testing.assert_close(ours.warp_ab.clamp(-1, 1), warp[0, ..., 2:], atol=1e-4, rtol=0)

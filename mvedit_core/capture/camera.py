@@ -40,6 +40,14 @@ class Camera:
     def forward(self) -> np.ndarray:  # [3]
         return self.world_to_camera[2, :3]
 
+    def is_like(self, other: "Camera") -> bool:
+        """The same, but for the rounding of a file."""
+        return (
+            (self.width, self.height) == (other.width, other.height)
+            and np.allclose(self.intrinsics, other.intrinsics, rtol=0.01)
+            and np.allclose(self.world_to_camera, other.world_to_camera, atol=1e-4)
+        )
+
     def resized(self, width: int, height: int) -> "Camera":
         x, y = width / self.width, height / self.height
         fx, fy, cx, cy = self.fx * x, self.fy * y, self.cx * x, self.cy * y
@@ -125,3 +133,14 @@ def separations(cameras: list[Camera]) -> np.ndarray:  # [N, N]
     scale = spread(cameras)
     poses = np.array([[*camera.centre / scale, *camera.forward] for camera in cameras])
     return cdist(poses, poses)
+
+
+def spread_order(distances: np.ndarray) -> np.ndarray:  # [N, N] -> [N]
+    """From the most central viewpoint, each next one as far as can be from all before it."""
+    order = [int(distances.sum(1).argmin())]
+    gaps = distances[order[0]].copy()
+    for _ in range(len(distances) - 1):
+        gaps[order[-1]] = -1
+        order.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, distances[order[-1]])
+    return np.array(order)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .camera import Camera, separations
+from .camera import Camera, separations, spread_order
 
 FRAMES, FRAME_RATE = 144, 24
 _STOPS = 16
@@ -15,10 +15,8 @@ def tour(cameras: list[Camera], frames: int) -> list[Camera]:
     from scipy.spatial.transform import Rotation, RotationSpline
 
     distances = separations(cameras)
-    stops = [0]
-    for _ in range(min(_STOPS, len(cameras)) - 1):  # each as far as can be from those before
-        if distances[stops].min(0).max() > 1e-6:
-            stops.append(int(distances[stops].min(0).argmax()))
+    order = spread_order(distances)[:_STOPS].tolist()
+    stops = [s for at, s in enumerate(order) if distances[s, order[:at]].min(initial=1) > 1e-6]
     if len(stops) == 1:
         return [cameras[0]] * frames
     route = _short_route(stops, distances)

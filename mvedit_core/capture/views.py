@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..images import to_bytes
 from ..store import Scratch, Tensors, digest
-from .camera import Camera
+from .camera import Camera, separations, spread_order
 
 
 def stem_of(name: str) -> str:
@@ -31,8 +31,9 @@ class View:
     name: str  # the photo's path under the capture's image folder
     camera: Camera
     key: str  # a digest of the pixels and the camera
-    # uint8 layers: "image" [3, H, W], shown on white; perhaps "alpha", "mask" and "selection"
-    # [1, H, W]. Training ignores the pixels where the mask is 0. An edit keeps to the selection.
+    # uint8 layers: "image" [3, H, W], shown on white; perhaps these, each [1, H, W]: "alpha";
+    # "mask", 0 where training ignores a pixel; "selection", which an edit keeps to; and "weight",
+    # an edited pixel's in fine-tuning.
     read: Callable[[], Tensors]
 
     @classmethod
@@ -90,6 +91,12 @@ class Views:
     def subset(self, indices: list[int]) -> "Views":
         unedited = self.unedited and self.unedited.subset(indices)
         return replace(self, items=tuple(self[index] for index in indices), unedited=unedited)
+
+    def covering(self, count: int | None) -> "Views":
+        """At most `count` of them, whose viewpoints are as far apart as can be."""
+        if count is None or count >= len(self):
+            return self
+        return self.subset(sorted(spread_order(separations(self.cameras))[:count].tolist()))
 
     def in_frame(self, frame: np.ndarray) -> "Views":  # [4, 4]
         """With the cameras put through a similarity, and without the points."""

@@ -9,6 +9,7 @@ from ..errors import MVEditError
 from ..memory import is_out_of_memory
 from .editing import demo, edit
 from .files import convert, finetune, inspect, render, train
+from .scoring import evaluate
 
 app = typer.Typer(
     help="Edit every photo of a scene consistently, and get the edited Gaussian splat.",
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, convert, train, edit, finetune, render):
+for command in (demo, inspect, convert, train, edit, finetune, render, evaluate):
     app.command()(command)
 
 

@@ -59,7 +59,7 @@ def edit(
     size: o.Size = DEFAULT_SIZE,
     seed: o.Seed = JobSettings.seed,
     max_views: Annotated[
-        int | None, Option(min=1, max=VIEWS.most, help="Edit only this many views.")
+        int | None, Option(min=1, max=VIEWS.most, help="Edit only this many, spread out.")
     ] = None,
     masks: o.Masks = None,
     epochs: o.Epochs = FinetuneSettings.epochs,
@@ -75,6 +75,12 @@ def edit(
     image_scale: Annotated[
         float, Option(min=0, help="Pull of the photo.")
     ] = SamplerSettings.image_scale,
+    consistency: Annotated[
+        float, Option(min=0, max=1, help="From free to locked.")
+    ] = GuidanceSettings.consistency,
+    refine: Annotated[
+        int, Option(min=0, help="Steps of LPIPS descent on each view.")
+    ] = GuidanceSettings.refine,
     neighbours: Annotated[
         int, Option(min=1, help="Edited views that guide each.")
     ] = GuidanceSettings.neighbours,
@@ -93,7 +99,7 @@ def edit(
     settings = JobSettings(
         prompt, model, matcher or ("depth" if is_bare else JobSettings.matcher), scene, seed,
         max_views, base_steps, compare, SamplerSettings(steps, text_scale, image_scale),
-        GuidanceSettings(guidance, neighbours, paper=PaperSettings(patches=patches)),
+        GuidanceSettings(guidance, neighbours, consistency, refine, PaperSettings(patches=patches)),
         FinetuneSettings(epochs, schedule, geometry),
     )  # fmt: skip
     with timed("loading"):

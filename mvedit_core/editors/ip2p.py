@@ -1,16 +1,17 @@
 """InstructPix2Pix (Brooks et al. 2023), from diffusers."""
 
 import math
-import re
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..errors import MVEditError
-from ..host import Host
-from ..weights import has_hash
+from ..errors import MVEditError, parsing
+from ..host import Host, gradients
+from ..weights import require_intact
 
 DEFAULT_MODEL = "timbrooks/instruct-pix2pix"
 
@@ -30,7 +31,7 @@ def load_pipeline(model: str, host: Host) -> Any:
         if Path(model).is_file():
             return Pipeline.from_single_file(model, **options).to(host.device, dtype)
         folder = model if Path(model).is_dir() else Pipeline.download(model, **options)
-        _require_intact(Path(folder), host)
+        require_intact(Path(folder), host)
         return Pipeline.from_pretrained(folder, **options).to(host.device, dtype)
     except (OSError, ValueError) as error:
         raise MVEditError(
@@ -40,16 +41,9 @@ def load_pipeline(model: str, host: Host) -> Any:
         ) from error
 
 
-def _require_intact(folder: Path, host: Host) -> None:
-    """A download from Hugging Face links each weights file to one named by its published hash."""
-    for path in folder.glob("*/*"):
-        blob = path.resolve()
-        if re.fullmatch("[0-9a-f]{64}", blob.name) and not has_hash(blob, blob.name, host):
-            raise MVEditError(f"{path} is damaged. Delete {blob}, and it is downloaded again.")
-
-
 class KLCodec:
-    def __init__(self, vae: Any) -> None:
+    def __init__(self, vae: Any, taesd_folder: Path | None = None) -> None:
+        self.taesd_folder = taesd_folder
         self.vae, self.scale = vae.requires_grad_(False), vae.config.scaling_factor
         self.multiple = 2 ** (len(vae.config.block_out_channels) - 1)
 
@@ -60,12 +54,28 @@ class KLCodec:
     def decode(self, latent: Tensor) -> Tensor:  # [1, 4, h, w] -> [3, H, W]
         return (self.vae.decode((latent / self.scale).to(self.vae.dtype)).sample[0].float() + 1) / 2
 
+    def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, 4, h, w]
+        if self.taesd_folder is None:
+            return self.decode
+        return lambda latent: (self._taesd.decode(latent).sample[0] + 1) / 2
+
+    @cached_property
+    def _taesd(self) -> Any:
+        from diffusers import AutoencoderTiny
+
+        with gradients(), parsing(self.taesd_folder):
+            tiny: Any = AutoencoderTiny.from_pretrained(str(self.taesd_folder))
+            return tiny.requires_grad_(False).to(self.vae.device)
+
 
 class InstructPix2Pix:
-    def __init__(self, pipeline: Any, prompt: str) -> None:
+    def __init__(self, pipeline: Any, prompt: str, taesd_folder: Path | None = None) -> None:
         from diffusers import EulerAncestralDiscreteScheduler
 
-        self.unet, self.codec = pipeline.unet.requires_grad_(False), KLCodec(pipeline.vae)
+        self.unet, self.codec = (
+            pipeline.unet.requires_grad_(False),
+            KLCodec(pipeline.vae, taesd_folder),
+        )
         if self.unet.config.in_channels != 2 * pipeline.vae.config.latent_channels:
             raise MVEditError(f"This model takes no source image. Use one like {DEFAULT_MODEL}.")
         self.scheduler: Any = EulerAncestralDiscreteScheduler.from_config(pipeline.scheduler.config)

@@ -2,6 +2,7 @@
 
 from ..guidance.sampling import Sampler
 from ..host import Host
+from ..weights import find_installed
 from .ip2p import InstructPix2Pix, load_pipeline
 from .practice import editor as practice
 from .sampler import DiffusersSampler
@@ -16,5 +17,5 @@ def load_sampler(
     if model == practice.NAME:
         editor = practice.PracticeEditor(prompt, host)
     else:
-        editor = InstructPix2Pix(load_pipeline(model, host), prompt)
+        editor = InstructPix2Pix(load_pipeline(model, host), prompt, find_installed("taesd", host))
     return DiffusersSampler(editor, settings or SamplerSettings())

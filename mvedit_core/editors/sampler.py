@@ -1,6 +1,6 @@
 """The library's sampling loop: diffusers' Euler ancestral, with three-way guidance."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class InstructionEditor(Protocol):
         sigma: float,
         timestep: Tensor,  # []
         sources: Tensor,  # [B, C, h, w]
-        rows: list[int],  # B of the three conditions; only 0 has the instruction
+        rows: list[int],  # for each, which of the three conditions; only 0 has the instruction
     ) -> Tensor:  # [B, C, h, w] denoised
         ...
 
@@ -46,14 +46,15 @@ class DiffusersSampler:
     @torch.no_grad()
     def sample(
         self,
-        image: Tensor,  # [3, H, W]
-        seed: int,
+        images: Tensor,  # [B, 3, H, W]
+        seeds: list[int],
         guide: Guide,
-        start: Tensor | None = None,  # [1, C, h, w]
+        start: Tensor | None = None,  # [B, C, h, w]
         fraction: float = 0.0,
         batched: bool = True,
-    ) -> Tensor:  # [1, C, h, w]
-        scheduler, source = self.editor.scheduler, self.editor.condition(image)
+    ) -> Tensor:  # [B, C, h, w]
+        scheduler = self.editor.scheduler
+        source = torch.cat([self.editor.condition(image) for image in images])
         first = first_step(self.settings.steps, fraction)
         scheduler.set_timesteps(self.settings.steps)
         scheduler.set_begin_index(first)
@@ -61,17 +62,18 @@ class DiffusersSampler:
 
         def denoiser(x: Tensor, sigma: float) -> Tensor:
             timestep = scheduler.timesteps[(scheduler.sigmas[:-1] - sigma).abs().argmin()]
-            sources = torch.cat([source, source, torch.zeros_like(source)])
-            predictions = [
-                self.editor.predict(
-                    x.repeat(len(rows), 1, 1, 1), sigma, timestep, sources[rows], rows
-                )
-                for rows in ([[0, 1, 2]] if batched else [[0], [1], [2]])
-            ]
+            sources, predictions = torch.stack([source, source, torch.zeros_like(source)]), []
+            for part in [[0, 1, 2]] if batched else [[0], [1], [2]]:
+                rows, noisy = [row for row in part for _ in x], x.repeat(len(part), 1, 1, 1)
+                given = sources[part].flatten(0, 1)
+                predictions.append(self.editor.predict(noisy, sigma, timestep, given, rows))
             return self.settings.combine(torch.cat(predictions))
 
-        guided, generator = guide(denoiser), torch.Generator().manual_seed(seed)
-        noise = torch.randn(source.shape, generator=generator).to(source.device)
+        guided = guide(denoiser)
+        generator: Any = [torch.Generator().manual_seed(seed) for seed in seeds]
+        noise = torch.stack([torch.randn(source.shape[1:], generator=g) for g in generator]).to(
+            source.device
+        )
         x = (
             noise * scheduler.init_noise_sigma
             if start is None

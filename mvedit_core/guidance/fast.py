@@ -6,13 +6,13 @@ from torch import Tensor
 from .sampling import Denoiser, Guide
 
 
-def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [1, C, h, w], [1, H, W] in [0, 1]
+def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [B, C, h, w], [B, 1, H, W] in [0, 1]
     """Backward guidance for a loss that is a weighted squared distance to `latent`.
 
     The correction d that minimises (1 - w) |d|^2 + w |denoised + d - latent|^2 is
     w (latent - denoised), so it takes no gradient and no decoding.
     """
-    weight = F.interpolate(trust[None], latent.shape[-2:], mode="area")
+    weight = F.interpolate(trust, latent.shape[-2:], mode="area")
 
     def guide(denoiser: Denoiser) -> Denoiser:
         def guided(x: Tensor, sigma: float) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-# (x [1, C, h, w], sigma) -> denoised, where x = latent + sigma * noise. It is differentiable
+# (x [B, C, h, w], sigma) -> denoised, where x = latent + sigma * noise. It is differentiable
 # when x requires a gradient.
 Denoiser = Callable[[Tensor, float], Tensor]
 # Guidance is this, and nothing else.
@@ -27,6 +27,10 @@ class Codec(Protocol):
         """Differentiable and unclamped when `latent` requires a gradient."""
         ...
 
+    def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, C, h, w]
+        """The cheapest differentiable decoder that is installed, ready for latents like this."""
+        ...
+
 
 class Sampler(Protocol):
     """An edit model with its instruction and its sampling loop."""
@@ -40,13 +44,13 @@ class Sampler(Protocol):
 
     def sample(
         self,
-        image: Tensor,  # [3, H, W], the view to edit
-        seed: int,
+        images: Tensor,  # [B, 3, H, W], the views to edit
+        seeds: list[int],  # a view's noise depends on its own alone
         guide: Guide,
-        start: Tensor | None = None,  # [1, C, h, w] clean latent to noise; None for pure noise
+        start: Tensor | None = None,  # [B, C, h, w] clean latent to noise; None for pure noise
         fraction: float = 0.0,  # share of the steps to skip
         batched: bool = True,  # False runs the model's conditions one by one, in less memory
-    ) -> Tensor:  # [1, C, h, w]
+    ) -> Tensor:  # [B, C, h, w]
         ...
 
 

@@ -26,5 +26,10 @@ class PaperSettings:
 class GuidanceSettings:
     mode: Mode = "fast"
     neighbours: int = NEIGHBOURS
-    pull: float = 1.0  # ours: how far `fast` moves a prediction to a fully trusted target
+    consistency: float = 1.0  # of `fast`: from 0, which is `off`, to 1, locked to the neighbours
+    refine: int = 0  # of `fast`: steps of descent on a full-frame LPIPS
     paper: PaperSettings = PaperSettings()
+
+    @property
+    def is_off(self) -> bool:
+        return self.mode == "off" or (self.mode == "fast" and self.consistency == 0)

@@ -14,6 +14,7 @@ from ..splats.rasterisers import own_rasteriser
 from ..store import Tensors, digest
 from .match import Match, thresholded
 from .matches import Matches, match_views
+from .sky import with_sky
 
 _OVERLAP_SIZE = 64
 _TOLERANCE = 0.03  # of the depth
@@ -41,10 +42,16 @@ class DepthMatcher:
         self.frame, self.key = frame, digest("depth", splat.key, frame)
 
     def overlap(self, a: View, b: View) -> float:
-        return self._match(a, b, _OVERLAP_SIZE).overlap
+        """Of what the splat covers, which for an object is a small part of the picture."""
+        covered = float((self._depth(a.camera.in_frame(self.frame)) > 0).float().mean())
+        return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
 
     def match(self, a: View, b: View) -> Match:
-        return self._match(a, b, max(a.camera.width, a.camera.height))
+        match = self._match(a, b, max(a.camera.width, a.camera.height))
+        empty = [self._depth(view.camera.in_frame(self.frame))[None] == 0 for view in (a, b)]
+        return (
+            with_sky(match, a, b, *empty) if empty[0].any() and "alpha" not in a.read() else match
+        )
 
     def release(self) -> None:
         self.splat = self.splat.to("cpu")

@@ -1,41 +1,58 @@
-"""The overlap graph: which pairs to try, and the order in which to edit."""
+"""The overlap graph: which pairs to try, which views are keys, and the order in which to edit.
+
+`overlap[a, b]` is the share of view a that view b sees, and 0 for a pair that was not tried.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..capture.camera import Camera, separations
-
 NEIGHBOURS = 2  # the paper's
-# A view's candidates are its nearest viewpoint, its second nearest and so on. The far ones link
-# separate passes around the scene.
-_RANKS = (1, 2, 3, 5, 8, 13)
 _MIN_OVERLAP = 0.02
-
-
-def shortlist(cameras: list[Camera]) -> list[tuple[int, int]]:
-    """At most seven pairs a view, which leave no group of views unconnected."""
-    from scipy.sparse.csgraph import minimum_spanning_tree
-
-    distances = separations(cameras) + 1e-6  # scipy reads 0 as "no edge"
-    np.fill_diagonal(distances, 0)
-    nearest = distances.argsort(1, kind="stable")[:, [r for r in _RANKS if r < len(cameras)]]
-    pairs = [(a, b) for a, row in enumerate(nearest) for b in row]
-    pairs += zip(*minimum_spanning_tree(distances).nonzero(), strict=True)
-    return sorted({(int(min(pair)), int(max(pair))) for pair in pairs})
+KEY_BELOW = 0.6  # a view is a key unless one that is earlier in the spread order sees this much
+Pairs = set[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Step:
     view: int
-    neighbours: tuple[int, ...]  # edited earlier; the best first
+    neighbours: tuple[int, ...]  # edited earlier; the most trusted first
+    is_key: bool = True  # a key is always edited in full
 
 
-def plan(overlap: np.ndarray, neighbours: int = NEIGHBOURS) -> list[Step]:  # [N, N]
-    """The edit order. `overlap[a, b]` is the share of view a that view b sees.
+def _nearest(distances: np.ndarray, view: int, among: np.ndarray, count: int) -> Pairs:
+    others = among[among != view]
+    best = others[distances[view, others].argsort(kind="stable")[:count]]
+    return {(min(view, int(other)), max(view, int(other))) for other in best}
 
-    Next always comes the view that an edited one covers best.
-    """
+
+def shortlist(distances: np.ndarray, order: np.ndarray) -> Pairs:  # [N, N], [N]
+    """At most five pairs a view, which leave no group of views unconnected."""
+    pairs: Pairs = set()
+    for place, view in enumerate(order.tolist()):
+        pairs |= _nearest(distances, view, order[:place], 3) | _nearest(distances, view, order, 2)
+    return pairs
+
+
+def choose_keys(overlap: np.ndarray, order: np.ndarray) -> np.ndarray:  # [N, N], [N] -> [K]
+    """Views that together cover the scene."""
+    seen = np.array([overlap[view, order[:at]].max(initial=0) for at, view in enumerate(order)])
+    return order[seen < KEY_BELOW]
+
+
+def pairs_with_keys(distances: np.ndarray, keys: np.ndarray) -> Pairs:  # [N, N], [K]
+    """Each view with its nearest keys. A key tries more of them, so that an orbit closes."""
+    counts = np.where(np.isin(np.arange(len(distances)), keys), 8, 3).tolist()
+    return set().union(*(_nearest(distances, view, keys, n) for view, n in enumerate(counts)))
+
+
+def _best(shares: np.ndarray, count: int) -> list[int]:  # [N]
+    best = np.argsort(-shares, kind="stable")[:count]
+    return best[shares[best] >= _MIN_OVERLAP].tolist()
+
+
+def chain(overlap: np.ndarray, neighbours: int = NEIGHBOURS) -> list[Step]:  # [N, N]
+    """The order in which next always comes the view that an edited one covers best."""
     edited = np.zeros(len(overlap), bool)
     covered = np.zeros(len(overlap))
     steps = []
@@ -45,9 +62,28 @@ def plan(overlap: np.ndarray, neighbours: int = NEIGHBOURS) -> list[Step]:  # [N
             view = waiting[covered[waiting].argmax()]
         else:  # a new start: the view that shows most of the others
             view = waiting[overlap[:, waiting].sum(0).argmax()]
-        shares = overlap[view] * edited
-        best = np.argsort(-shares, kind="stable")[:neighbours]
-        steps.append(Step(int(view), tuple(best[shares[best] >= _MIN_OVERLAP].tolist())))
+        steps.append(Step(int(view), tuple(_best(overlap[view] * edited, neighbours))))
         edited[view] = True
         covered = np.maximum(covered, overlap[:, view])
+    return steps
+
+
+def keys_first(
+    overlap: np.ndarray,  # [N, N]
+    order: np.ndarray,  # [N]
+    keys: np.ndarray,  # [K]
+    neighbours: int = NEIGHBOURS,
+) -> list[Step]:
+    """The keys as a chain, then the rest from coarse to fine.
+
+    The rest take what they can straight from keys, since each warp blurs an edit and adds an error.
+    """
+    links = chain(overlap[np.ix_(keys, keys)], 2 * neighbours)
+    steps = [Step(int(keys[s.view]), tuple(keys[list(s.neighbours)].tolist())) for s in links]
+    is_key = np.isin(np.arange(len(overlap)), keys)
+    followed = np.zeros(len(overlap), bool)
+    for view in order[~is_key[order]].tolist():
+        sources = (_best(overlap[view] * kind, neighbours) for kind in (is_key, followed))
+        steps.append(Step(view, tuple(other for best in sources for other in best), is_key=False))
+        followed[view] = True
     return steps

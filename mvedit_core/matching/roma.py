@@ -22,6 +22,7 @@ from ..progress import Polling
 from ..store import Tensors, digest
 from ..weights import DINOV2, ROMA, Weights
 from .match import MIN_CONFIDENCE, Match, thresholded
+from .sky import with_sky_where_unmatched
 
 T = TypeVar("T")
 Scene = Literal["outdoor", "indoor"]
@@ -50,6 +51,9 @@ class RoMaMatcher:
         return self._run(lambda: self._overlap(a, b))
 
     def match(self, a: View, b: View) -> Match:
+        return with_sky_where_unmatched(self.own_match(a, b), a, b)
+
+    def own_match(self, a: View, b: View) -> Match:
         return self._run(lambda: self._match(a, b))
 
     def _run(self, work: Callable[[], T]) -> T:

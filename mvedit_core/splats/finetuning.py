@@ -172,9 +172,10 @@ def _where_covered(splat: Gaussians, views: Views, rasteriser: Supersampled, hos
     scratch, splat = Scratch(host.temporary_folder), splat.to(rasteriser.device)
 
     def masked(view: View) -> View:
-        if "alpha" in (layers := view.layers()):
-            return view
-        covered = ((rasteriser(splat, view.camera).alpha.cpu() - 0.6) / 0.3).clamp(0, 1)
-        return view.with_layers({"mask": covered * layers.get("mask", 1)}, scratch)
+        layers = view.layers()
+        mask = layers.get("mask", torch.ones_like(layers["image"][:1])) * layers.get("weight", 1)
+        if "alpha" not in layers:
+            mask *= ((rasteriser(splat, view.camera).alpha.cpu() - 0.6) / 0.3).clamp(0, 1)
+        return view.with_layers({"mask": mask}, scratch)
 
     return replace(views, items=tuple(map(masked, host.progress.track("Covering", views.items))))

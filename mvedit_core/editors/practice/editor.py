@@ -1,6 +1,7 @@
 """Running the practice editor."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -46,6 +47,9 @@ class PracticeCodec:
 
     def decode(self, latent: Tensor) -> Tensor:  # [1, 8, h, w] -> [3, H, W]
         return (self.autoencoder.decode(latent)[0] + 1) / 2
+
+    def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, 8, h, w]
+        return self.decode
 
 
 class PracticeEditor:

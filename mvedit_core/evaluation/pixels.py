@@ -1,25 +1,30 @@
-"""Scores of a set of edited views."""
+"""Scores that come straight from the pixels."""
 
 from collections.abc import Iterable
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
-from .capture.views import Views
-from .images import box_blur, psnr, sample
-from .matching.match import Match
+from ..capture.views import View, Views
+from ..images import box_blur, psnr, sample
+from ..matching.match import Match
 
+SURE = 0.5  # the confidence of a match that is scored
 Correspondences = Iterable[tuple[int, int, Match]]  # view a, view b, and the match from a to b
+
+
+def warp_error(a: View, b: View, match: Match) -> Tensor:  # [H, W] squared
+    return (a.image() - sample(b.image(), match.warp_ab)).square().mean(0)
 
 
 def warp_psnr(sets: list[Views], correspondences: Correspondences) -> list[float | None]:
     """For each set of views: how well matched pixels agree, in dB, averaged over the pairs."""
     scores: list[list[float]] = [[] for _ in sets]
     for a, b, match in correspondences:
-        if (sure := match.confidence > 0.5).any():
+        if (sure := match.confidence > SURE).any():
             for views, pairs in zip(sets, scores, strict=True):
-                error = views[a].image() - sample(views[b].image(), match.warp_ab)
-                pairs.append(psnr(error[:, sure] ** 2))
+                pairs.append(psnr(warp_error(views[a], views[b], match)[sure]))
     return [fmean(pairs) if pairs else None for pairs in scores]
 
 

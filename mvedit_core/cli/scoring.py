@@ -1,0 +1,78 @@
+"""The command that scores edited views."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from ..capture.edits import load_edits
+from ..capture.loading import DEFAULT_SIZE, read_capture
+from ..capture.pictures import save_picture
+from ..evaluation.charts import plot
+from ..evaluation.held_out import split
+from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
+from ..files import require_unused, staged
+from ..job import MatcherName
+from ..matching.depth import match_by_depth
+from ..matching.matches import match_views
+from ..matching.roma import RoMaMatcher
+from ..splats.files import read_splat
+from ..splats.training import train_splat
+from . import options as o
+
+
+def evaluate(
+    capture: o.Capture,
+    edited: Annotated[
+        Path,
+        Option(
+            parser=o.as_path,
+            metavar="DIR",
+            help="Edits named like the photos, or an output folder.",
+        ),
+    ],
+    out: Annotated[
+        Path | None,
+        Option(parser=o.as_path, metavar="DIR", help="Also write heat maps and a plot here."),
+    ] = None,
+    size: o.Size = DEFAULT_SIZE,
+    matcher: Annotated[
+        MatcherName, Option(help="depth trains a splat, and needs no weights.")
+    ] = "depth",
+    held_out: Annotated[bool, Option(help="Train on 7 views in 8, and score the rest.")] = True,
+    steps: o.Steps = None,
+    features: Annotated[bool, Option(help="Compare DINOv2 features too.")] = True,
+    source_caption: Annotated[str, Option(help="Describes the photos, for CLIP.")] = "",
+    target_caption: Annotated[str, Option(help="Describes the edit, for CLIP.")] = "",
+    splat: Annotated[
+        Path | None,
+        Option(parser=o.as_path, metavar="FILE", help="The edited splat, for CLIP to score."),
+    ] = None,
+) -> None:
+    """Score how well edited views agree, and how much of an edit they are, as JSON."""
+    if out:
+        require_unused(out)
+    host = o.terminal_host()
+    stored = read_capture(capture, host)
+    views, notes = load_edits(stored, edited, host, size)
+    for remark in (*stored.remarks(), *notes):
+        typer.echo(remark, err=True)
+    photos, shown = views.unedited or views, read_splat(splat, host) if splat else None
+    evaluator = Evaluator(
+        EvaluationSettings(held_out, steps, features, source_caption, target_caption), host
+    )
+    if matcher == "roma":
+        matches = match_views(photos, RoMaMatcher(host), host)
+    else:  # through the splat that the held-out scores need anyway
+        base = train_splat(split(photos)[0] if held_out else photos, host, steps)
+        matches = match_by_depth(photos, base, host)
+    report = evaluator(views, matches, shown)
+    if out:
+        with staged(out) as draft:
+            save_picture(plot(report["views"]), draft / "plot.png")
+            for view, heat in zip(views, heat_maps(views, matches, host), strict=True):
+                save_picture(heat, draft / f"heat/{view.stem}.png")
+            (draft / "scores.json").write_text(json.dumps(report, indent=2))
+    typer.echo(json.dumps(report, indent=2))

@@ -1,0 +1,51 @@
+"""Pictures that show where edited views disagree."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..capture.views import Views
+from ..images import box_blur
+from ..matching.matches import Matches
+from .pixels import SURE, warp_error
+
+_FULL_SCALE = 0.25  # of the error, as a root mean square
+_NAMED = 3
+
+
+def heat_map(edited: Views, matches: Matches, index: int, partner: int | None) -> Tensor:
+    """The view in dim grey, glowing where its partner shows something else. [3, H, W]"""
+    from matplotlib import colormaps
+
+    grey = 0.4 * edited[index].image().mean(0, keepdim=True).expand(3, -1, -1)
+    if partner is None:
+        return grey
+    match = matches.between(index, partner)
+    error = warp_error(edited[index], edited[partner], match) * (match.confidence > SURE)
+    heat = (box_blur(error[None], 1).sqrt() / _FULL_SCALE).clamp(max=1)
+    colours = torch.tensor(colormaps["inferno"](heat[0].numpy())).movedim(-1, 0)[:3].float()
+    return grey.lerp(colours, (2 * heat).clamp(max=1))
+
+
+def plot(rows: list[dict[str, Any]]) -> Tensor:  # [3, H, W]
+    """Each view's warp PSNR beside its photo's. The views that lost most are named."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 4), dpi=100, layout="constrained")
+    axes = figure.add_subplot(xlabel="View", ylabel="Warp PSNR, dB")
+    unedited, edited = (
+        np.array([row[name] for row in rows], float) for name in ("unedited_warp_psnr", "warp_psnr")
+    )
+    axes.plot(unedited, ".-", color="grey", label="Unedited")
+    axes.plot(edited, ".-", label="Edited")
+    for index in np.argsort(edited - unedited)[:_NAMED]:
+        place = (float(index), float(edited[index]))
+        axes.annotate(
+            rows[index]["name"], place, fontsize=8, ha="center", va="top", parse_math=False
+        )
+    axes.legend()
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return torch.tensor(np.asarray(canvas.buffer_rgba())).movedim(-1, 0)[:3] / 255

@@ -1,0 +1,82 @@
+"""Scores from learned features: DINOv2 for agreement, and CLIP for following the instruction."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import parsing
+from ..host import Host
+from ..images import resize, sample, to_pil
+from ..matching.match import Match
+from ..weights import hub_folder
+from .pixels import SURE
+
+DINO, CLIP = "facebook/dinov2-small", "openai/clip-vit-base-patch32"
+_PATCH, _DINO_SIDE = 14, 336
+_IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+
+
+def _load(name: str, weights: str, kinds: tuple[str, ...], host: Host) -> list[Any]:
+    """The model, on the device, and whatever else of transformers' is named."""
+    folder = hub_folder(name, ["*.json", "*.txt", weights], host)
+
+    def load() -> list[Any]:
+        transformers = import_module("transformers")
+        with parsing(folder):
+            return [getattr(transformers, kind).from_pretrained(folder) for kind in kinds]
+
+    model, *others = host.progress.wait_for(load)
+    host.reserve(2**30)
+    return [model.to(host.device), *others]
+
+
+class FeatureDistance:
+    def __init__(self, host: Host) -> None:
+        (self.model,) = _load(DINO, "model.safetensors", ("Dinov2Model",), host)
+
+    def __call__(self, a: Tensor, b: Tensor, match: Match) -> float:  # [3, H, W] twice
+        """The mean cosine distance between the features of matched points."""
+        ours, theirs = self._features(a), self._features(b)
+        both = torch.cat([match.warp_ab.movedim(-1, 0), match.confidence[None]])
+        coarse = F.interpolate(
+            both[None], [2 * side for side in ours.shape[1:]], mode="nearest-exact"
+        )[0]
+        ours = resize(ours, coarse.shape[2], coarse.shape[1])
+        likeness = torch.cosine_similarity(ours, sample(theirs, coarse[:2].movedim(0, -1)), dim=0)
+        return float(1 - likeness[coarse[2] > SURE].mean())
+
+    @torch.no_grad()
+    def _features(self, image: Tensor) -> Tensor:  # [3, H, W] -> [384, h, w]
+        scale = _DINO_SIDE / _PATCH / max(image.shape[1:])
+        rows, columns = (max(1, round(side * scale)) for side in image.shape[1:])
+        pixels = (resize(image, _PATCH * columns, _PATCH * rows) - _IMAGENET[0]) / _IMAGENET[1]
+        tokens = self.model(pixels[None].to(self.model.device)).last_hidden_state[0, 1:]
+        return tokens.T.unflatten(1, (rows, columns)).cpu()
+
+
+class ClipScores:
+    def __init__(self, source_caption: str, target_caption: str, host: Host) -> None:
+        kinds, self.host = ("CLIPModel", "CLIPProcessor"), host
+        self.model, self.processor = _load(CLIP, "pytorch_model.bin", kinds, host)
+        self.captions = [source_caption, target_caption]
+
+    @torch.no_grad()
+    def __call__(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> dict[str, float]:
+        """Means over (photo, edit) pairs of [3, H, W]."""
+        rows = []
+        for pair in pairs:
+            self.host.progress.poll()
+            inputs = self.processor(
+                text=self.captions, images=[to_pil(image) for image in pair],
+                padding=True, truncation=True, return_tensors="pt",
+            )  # fmt: skip
+            output = self.model(**inputs.to(self.model.device))
+            (photo, edit), (source, target) = output.image_embeds, output.text_embeds
+            compared = ((edit - photo, target - source), (edit, target), (edit, photo))
+            rows.append([float(torch.cosine_similarity(a, b, dim=0)) for a, b in compared])
+        means = torch.tensor(rows).mean(0).tolist()
+        return dict(zip(("clip_dir", "clip_sim", "clip_image"), means, strict=True))

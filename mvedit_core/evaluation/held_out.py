@@ -1,0 +1,35 @@
+"""The paper's protocol: train a splat on most views, and compare its renders with the rest."""
+
+from statistics import fmean
+
+from ..capture.views import Views
+from ..errors import MVEditError
+from ..host import Host
+from ..images import psnr
+from ..perceptual import Perceptual
+from ..splats.gaussians import Gaussians
+from ..splats.losses import ssim
+from ..splats.rasterisers import render
+
+EVERY = 8
+
+
+def split(views: Views) -> tuple[Views, Views]:
+    """Those to train on, and those held out."""
+    if len(views) < 3:
+        raise MVEditError(
+            f"Holding views out takes at least 3 of them, and there are {len(views)}."
+        )
+    kept = [index for index in range(len(views)) if index % EVERY]
+    return views.subset(kept), views.subset(list(range(0, len(views), EVERY)))
+
+
+def render_scores(splat: Gaussians, views: Views, host: Host) -> dict[str, float]:
+    lpips, rows = Perceptual(host), []
+    for canvas, view in zip(render(splat, views.cameras, host), views, strict=True):
+        layers = view.layers()
+        target, image = layers["image"], canvas[:3] + ("alpha" in layers) * (1 - canvas[3:])
+        image = target.lerp(image, layers.get("mask", 1))
+        distance = lpips(image[None], target[None])
+        rows.append((psnr((image - target) ** 2), float(ssim(image, target)), float(distance)))
+    return dict(zip(("psnr", "ssim", "lpips"), map(fmean, zip(*rows, strict=True)), strict=True))

@@ -1,0 +1,105 @@
+"""All the scores of a set of edited views, for the whole set and for each view."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from ..capture.views import Views
+from ..errors import MVEditError
+from ..host import Host
+from ..matching.matches import Matches
+from ..splats.alignment import in_frame_of
+from ..splats.gaussians import Gaussians
+from ..splats.rasterisers import render
+from ..splats.training import train_splat
+from .charts import heat_map
+from .features import ClipScores, FeatureDistance
+from .held_out import render_scores, split
+from .pixels import guards, warp_psnr
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    held_out: bool = True  # trains two splats
+    steps: int | None = None  # of each; None suits the machine
+    features: bool = True  # DINOv2's
+    source_caption: str = ""  # with both captions, CLIP's scores are added
+    target_caption: str = ""
+
+
+class Evaluator:
+    """Its models load at once, so that a missing one is known before the long work."""
+
+    def __init__(self, settings: EvaluationSettings, host: Host) -> None:
+        captions = settings.source_caption.strip(), settings.target_caption.strip()
+        if any(captions) and not all(captions):
+            raise MVEditError("CLIP's scores need both captions: of the photos, and of the edit.")
+        self.settings, self.host = settings, host
+        self.clip = ClipScores(*captions, host) if all(captions) else None
+        self.distance = FeatureDistance(host) if settings.features else None
+
+    def __call__(
+        self, edited: Views, matches: Matches, splat: Gaussians | None = None
+    ) -> dict[str, Any]:
+        """`matches` are those of the unedited photos. Given the edited splat, CLIP sees renders."""
+        photos, host = matches.views, self.host
+        if photos.cameras_key != edited.cameras_key:
+            raise MVEditError("The matches were made for other views. Match the unedited photos.")
+        try:
+            indices = host.progress.track("Scoring", range(len(photos)))
+            rows = [self._row(edited, matches, index) for index in indices]
+        finally:
+            matches.matcher.release()
+        report: dict[str, Any] = {"version": VERSION}
+        for name, prefix, views in (("unedited", "unedited_", photos), ("edited", "", edited)):
+            report[name] = guards(photos, views)
+            for score in ("warp_psnr", "feature_distance"):
+                values = [row[prefix + score] for row in rows if row[prefix + score] is not None]
+                report[name][score] = fmean(values) if values else None
+            if self.settings.held_out:
+                kept, held = split(views)
+                trained = train_splat(kept, host, self.settings.steps)
+                report[name]["held_out"] = render_scores(trained, held, host)
+        if self.clip:
+            shown = (view.image() for view in edited)
+            if splat is not None:
+                shown = (
+                    c[:3] for c in render(splat, in_frame_of(splat, photos, host).cameras, host)
+                )
+            report["edited"] |= self.clip(
+                zip((view.image() for view in photos), shown, strict=True)
+            )
+        return report | {"views": rows}
+
+    def _row(self, edited: Views, matches: Matches, index: int) -> dict[str, Any]:
+        photos, other = matches.views, _partner(matches, index)
+        pairs = [] if other is None else [(index, other, matches.between(index, other))]
+        row: dict[str, Any] = {
+            "name": photos[index].name,
+            "against": None if other is None else photos[other].name,
+        }
+        for prefix, views in (("", edited), ("unedited_", photos)):
+            (row[f"{prefix}warp_psnr"],) = warp_psnr([views], pairs)
+            found = [
+                self.distance(views[a].image(), views[b].image(), m)
+                for a, b, m in pairs
+                if self.distance
+            ]
+            row[f"{prefix}feature_distance"] = next(filter(math.isfinite, found), None)
+        return row | guards(photos.subset([index]), edited.subset([index]))
+
+
+def _partner(matches: Matches, index: int) -> int | None:
+    """The view that sees most of this one."""
+    return int(matches.overlap[index].argmax()) if matches.overlap[index].any() else None
+
+
+def heat_maps(edited: Views, matches: Matches, host: Host) -> Iterator[Tensor]:  # [3, H, W] each
+    for index in host.progress.track("Drawing heat maps", range(len(edited))):
+        yield heat_map(edited, matches, index, _partner(matches, index))

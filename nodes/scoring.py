@@ -1,0 +1,69 @@
+"""The node that scores edited views."""
+
+import json
+from typing import Any
+
+from comfy_api.latest import Types, io, ui
+
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.evaluation.charts import plot
+from ..mvedit_core.evaluation.report import EvaluationSettings, Evaluator, heat_maps
+from ..mvedit_core.matching.matches import Matches
+from .host import comfy_host
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, to_batch
+
+
+class Evaluate(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditEvaluate",
+            display_name="Score Views",
+            category=CATEGORY,
+            description="Scores how well edited views agree, and shows where they do not.",
+            is_output_node=True,
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The edited views."),
+                MatchesSocket.Input("matches", tooltip="Those of the unedited views."),
+                io.Boolean.Input(
+                    "held_out", default=False, tooltip="The paper's scores. It trains two splats."
+                ),
+                io.Boolean.Input("features", default=True, tooltip="Compare DINOv2 features too."),
+                io.String.Input(
+                    "source_caption", default="", tooltip="Describes the photos, for CLIP."
+                ),
+                io.String.Input(
+                    "target_caption", default="", tooltip="Describes the edit, for CLIP."
+                ),
+                io.Int.Input(
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=100_000,
+                    advanced=True,
+                    tooltip="Of each splat's training. 0 suits the machine.",
+                ),
+                io.Splat.Input(
+                    "splat", optional=True, tooltip="The edited splat, for CLIP to score."
+                ),
+            ],
+            outputs=[
+                io.String.Output("scores", tooltip="JSON, with each view's."),
+                io.Image.Output("heat_maps"),
+                io.Image.Output("plot"),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, views: Views, matches: Matches, splat: Types.SPLAT | None = None, **settings: Any
+    ) -> io.NodeOutput:
+        host, shown = comfy_host(), splat and from_splat(splat)
+        report = Evaluator(EvaluationSettings(**settings), host)(views, matches, shown)
+        heat = to_batch(heat_maps(views, matches, host), views.cameras, 3)
+        summary = json.dumps({name: report[name] for name in ("edited", "unedited")}, indent=1)
+        chart = plot(report["views"]).movedim(0, -1)[None]
+        return io.NodeOutput(json.dumps(report), heat, chart, ui=ui.PreviewText(summary))
+
+
+NODES = [Evaluate]

@@ -1,0 +1,115 @@
+"""The scores."""
+
+import json
+import string
+from dataclasses import replace
+
+import pytest
+import torch
+from scenes import repainted
+
+from mvedit_core.capture.edits import load_edits
+from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.transforms import write_transforms
+from mvedit_core.errors import MVEditError
+from mvedit_core.evaluation.charts import plot
+from mvedit_core.evaluation.features import ClipScores
+from mvedit_core.evaluation.report import EvaluationSettings, Evaluator
+from mvedit_core.images import box_blur, to_pil
+from mvedit_core.matching.depth import match_by_depth
+
+QUICK = EvaluationSettings(held_out=False)
+
+
+def test_the_guards_tell_a_tint_and_a_blur_from_an_edit(garden, garden_splat, host):
+    views = garden.subset([0, 1, 2])
+    matches, evaluator = match_by_depth(views, garden_splat, host), Evaluator(QUICK, host)
+    paints = {
+        "tint": lambda view: 0.7 * view.image() + 0.2,
+        "blur": lambda view: box_blur(view.image(), 2),
+        "discord": lambda view: view.image().roll(int(view.stem[-1]), 0),
+    }
+    reports = {n: evaluator(repainted(views, host, paint), matches) for n, paint in paints.items()}
+    photos, (tint, blur, discord) = (
+        reports["tint"]["unedited"],
+        (r["edited"] for r in reports.values()),
+    )
+    assert (
+        min(tint["warp_psnr"], blur["warp_psnr"]) > photos["warp_psnr"] > discord["warp_psnr"] + 8
+    )
+    assert tint["structure"] < 0.002 < 0.05 < tint["strength"]
+    assert blur["sharpness"] < 0.4 * photos["sharpness"]
+    assert 0 < 1.2 * photos["feature_distance"] < discord["feature_distance"]
+
+
+def test_a_view_that_overlaps_none_has_no_score_and_any_name_can_be_plotted(
+    garden, garden_splat, host
+):
+    views = replace(garden, items=(replace(garden[0], name="$\\frac{ <b>.png"),))
+    report = Evaluator(replace(QUICK, features=False), host)(
+        views, match_by_depth(views, garden_splat, host)
+    )
+    assert report["edited"]["warp_psnr"] is report["views"][0]["against"] is None
+    json.dumps(report, allow_nan=False)
+    assert plot([report["views"][0] | {"warp_psnr": 1, "unedited_warp_psnr": 2}]).std() > 0
+
+
+def test_an_output_folder_is_not_undistorted_twice(data, host, tmp_path):
+    capture = read_capture(data / "banana")
+    write_transforms(load_views(capture, host, 64).subset([1, 5]), tmp_path, host.progress)
+    (tmp_path / "report.json").touch()
+    for folder in (tmp_path, tmp_path / "images"):
+        edits, notes = load_edits(capture, folder, host, 512)
+        assert torch.equal(edits[1].image(), edits.unedited[1].image())
+        assert notes == ["2 of the 16 photos have an edit."]
+    with pytest.raises(MVEditError, match="another capture"):
+        load_edits(read_capture(data / "sceaux"), tmp_path, host, 64)
+
+
+def test_clip_scores_follow_their_definitions_on_random_weights(
+    garden, garden_splat, host, tmp_path
+):
+    from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPProcessor, CLIPTokenizer
+
+    torch.manual_seed(0)
+    letters = [letter + end for end in ("", "</w>") for letter in string.ascii_lowercase]
+    tokens = {token: n for n, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
+    small = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    text = small | {"vocab_size": len(tokens), "bos_token_id": 0, "eos_token_id": 1}
+    model = CLIPModel(CLIPConfig(text_config=text, vision_config=small)).eval()
+    processor = CLIPProcessor(CLIPImageProcessor(), CLIPTokenizer(tokens, [], model_max_length=77))
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "clip-vit-base-patch32")
+    host, views = replace(host, weight_folders=(tmp_path,)), garden.subset([0])
+    edited = repainted(views, host, lambda view: 1 - view.image())
+    settings = EvaluationSettings(False, None, False, "a garden", "snow")
+    evaluator, matches = Evaluator(settings, host), match_by_depth(views, garden_splat, host)
+    scores = evaluator(edited, matches)["edited"]
+
+    def similarity(image, caption):
+        inputs = processor(text=[caption], images=[to_pil(image)], return_tensors="pt")
+        return (model(**inputs).logits_per_image / model.logit_scale.exp()).item()
+
+    photo, edit = views[0].image(), edited[0].image()
+    assert scores["clip_sim"] == pytest.approx(similarity(edit, "snow"), abs=1e-4)
+    gains = [similarity(i, "snow") - similarity(i, "a garden") for i in (photo, edit)]
+    assert scores["clip_dir"] * (gains[1] - gains[0]) > 0
+    assert (
+        scores["clip_image"]
+        < 0.98
+        < evaluator(edited, matches, garden_splat)["edited"]["clip_image"]
+    )
+    with pytest.raises(MVEditError, match="both captions"):
+        Evaluator(replace(settings, source_caption=" "), host)
+
+
+@pytest.mark.weights
+def test_real_clip_knows_a_red_picture_from_a_green_one(garden, host):
+    photo = garden[0].image()
+    scores = ClipScores("a green garden", "a red garden", host)([(photo, photo[[1, 0, 2]])])
+    assert scores["clip_dir"] > 0.05

@@ -1,0 +1,83 @@
+"""Key views, late starts, batches, and what the fast path keeps of each view."""
+
+import pytest
+import torch
+
+from mvedit_core.editing import edit_views
+from mvedit_core.editors.loading import load_sampler
+from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.garden.scene import exact_match, garden_views
+from mvedit_core.guidance.refine import refined
+from mvedit_core.guidance.settings import GuidanceSettings
+from mvedit_core.guidance.target import Neighbour, warped_target
+from mvedit_core.images import box_blur, psnr
+from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.perceptual import Perceptual
+
+PROMPT = "splash it with paint"
+
+
+@pytest.fixture(scope="module")
+def ring(garden_splat, shared_host):
+    return match_by_depth(garden_views(shared_host, 40, 96), garden_splat, shared_host)
+
+
+def around(views):
+    pairs = [(a, (a + 1) % len(views)) for a in range(len(views))]
+    return [(a, b, exact_match(views[a].camera, views[b].camera)) for a, b in pairs]
+
+
+def test_it_costs_less_than_no_guidance_and_closes_the_orbit(ring, host):
+    sampler, rows = load_sampler("practice", PROMPT, host), []
+    sampler.editor.denoiser.register_forward_hook(lambda *call: rows.append(len(call[2])))
+    edited = edit_views(ring.views, ring, sampler, host)
+    assert sum(rows) < 0.6 * 60 * len(edited)
+    assert rows[: 20 * len(ring.keys)] == [3] * 20 * len(ring.keys)
+    assert max(rows) > 3  # batches
+
+    alone = edit_views(ring.views, None, sampler, host, GuidanceSettings("off"))
+    scores = torch.tensor([warp_psnr([edited, ring.views], [pair]) for pair in around(edited)])
+    assert (scores[:, 0] - scores[:, 1]).min() > -4
+    late = [step.view for step in ring.plan()[-10:]]
+    ours, theirs = (
+        guards(ring.views.subset(late), views.subset(late)) for views in (edited, alone)
+    )
+    assert all(ours[name] > 0.75 * theirs[name] for name in ours), (ours, theirs)
+
+    weights = torch.cat([view.layers()["weight"] for view in edited])
+    assert weights[:, 30:50, 30:60].mean() > 0.98
+    assert weights.min() == pytest.approx(0.25, abs=0.01)
+
+
+def test_consistency_runs_from_free_to_locked(garden, garden_matches, host):
+    sampler = load_sampler("practice", PROMPT, host)
+    levels = [GuidanceSettings(consistency=level) for level in (0, 0.3, 0.6, 1)]
+    sets = [edit_views(garden, garden_matches, sampler, host, settings) for settings in levels]
+    assert sets[0].key == edit_views(garden, None, sampler, host, GuidanceSettings("off")).key
+    scores = torch.tensor(warp_psnr(sets, around(garden)))
+    assert scores.diff().min() > 0.5, scores
+
+
+def test_a_views_own_exposure_and_highlight_survive(garden):
+    photo, other = 0.8 * garden[0].image(), garden[1].image()
+    match = exact_match(garden[0].camera, garden[1].camera)
+    y, x = divmod(int(box_blur(match.confidence[None], 8)[0, 8:-8].argmax()) + 8 * 128, 128)
+    photo[:, y - 1 : y + 2, x - 1 : x + 2] += 0.08
+    bluer = other.lerp(torch.ones(1), torch.tensor([0, 0, 0.2])[:, None, None])
+    target = warped_target(photo, [Neighbour(other, bluer, match)])
+    trusted = target.trust[0] > 0.9
+    assert trusted[y, x]
+    assert psnr((target.image - photo)[:2, trusted] ** 2) > 35
+    assert target.image[:2, y, x].tolist() == pytest.approx(photo[:2, y, x].tolist(), abs=0.02)
+
+
+def test_refinement_descends_on_lpips_with_the_targets_features_kept(garden, host):
+    codec, lpips = load_sampler("practice", PROMPT, host).codec, Perceptual(host)
+    target, everywhere = garden[0].image(), torch.ones(1, 96, 128)
+    start = codec.encode(0.8 * target + 0.1)
+    distance = lpips.to_target(target, everywhere)
+    stock = lpips(codec.decode(start)[None], target[None])[0]
+    torch.testing.assert_close(distance(codec.decode(start)), stock)
+    with torch.inference_mode():
+        better = refined(start, target, everywhere, codec.decode, lpips, 8, host.progress)
+    assert distance(codec.decode(better)) < 0.9 * distance(codec.decode(start))
