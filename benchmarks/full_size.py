@@ -18,6 +18,7 @@ from common import row, timed
 from safetensors.torch import save_file
 from torch.utils.flop_counter import FlopCounterMode
 
+from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.ip2p import InstructPix2Pix
 from mvedit_core.editors.sampler import DiffusersSampler
@@ -90,6 +91,16 @@ def write_random_weights(folder: Path, roma: bool) -> None:
         torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2.filename)
 
 
+def print_roma_flops(photos: Views, host: Host) -> None:
+    matcher, (a, b) = RoMaMatcher(host), photos.items[:2]
+    first, again = (tflop(matcher.overlap, a, b) for _ in range(2))  # the first encodes both
+    dense = tflop(matcher.own_match, a, b)
+    print(
+        f"RoMa, TFLOP: {(first - again) / 2:.2f} a view, {again:.2f} an overlap, {dense:.2f} a match."
+    )
+    matcher.release()
+
+
 def main(
     views: int = 65,
     size: int = 512,
@@ -134,6 +145,7 @@ def main(
         photos = garden_views(host, views, size)
         splat = stage("Base splat", train_splat, photos, host, None if on_gpu else 500)
         if roma:
+            print_roma_flops(photos, replace(host, store=Store(folder / "counted")))
             stage("RoMa", match_views, photos, RoMaMatcher(host), host)
         matches, sampler = (
             stage("Depth matches", match_by_depth, photos, splat, host),

@@ -74,6 +74,10 @@ def main(
     print(
         f"{len(matches.keys)} of {len(photos)} views are keys. Cost is InstructPix2Pix's at 512 px."
     )
+    overlaps, dense = (matches.overlap > 0).sum(), sum(len(s.neighbours) for s in matches.plan())
+    print(
+        f"A view has {overlaps / len(photos):.1f} overlaps and {dense / len(photos):.1f} matches."
+    )
     guard_names = ("Strength", "Structure", "Sharpness")
     row(
         "Guidance",

@@ -100,6 +100,7 @@ def test_colmap_names_and_the_largest_model(tmp_path):
         "C:\\scans\\images\\a.png",
         "/mnt/x/images/a.png",
         "a.png",
+        " images/a.png\N{NO-BREAK SPACE}",
     ],
 )
 def test_a_photo_is_found_however_its_path_is_written(tmp_path, written):

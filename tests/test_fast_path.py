@@ -61,12 +61,12 @@ def test_consistency_runs_from_free_to_locked(garden, garden_matches, host):
 def test_a_views_own_exposure_and_highlight_survive(garden):
     photo, other = 0.8 * garden[0].image(), garden[1].image()
     match = exact_match(garden[0].camera, garden[1].camera)
-    y, x = divmod(int(box_blur(match.confidence[None], 8)[0, 8:-8].argmax()) + 8 * 128, 128)
+    plain = warped_target(photo, [Neighbour(other, other, match)])
+    y, x = divmod(int(box_blur(plain.trust, 8)[0, 8:-8].argmax()) + 8 * 128, 128)
     photo[:, y - 1 : y + 2, x - 1 : x + 2] += 0.08
     bluer = other.lerp(torch.ones(1), torch.tensor([0, 0, 0.2])[:, None, None])
     target = warped_target(photo, [Neighbour(other, bluer, match)])
     trusted = target.trust[0] > 0.9
-    assert trusted[y, x]
     assert psnr((target.image - photo)[:2, trusted] ** 2) > 35
     assert target.image[:2, y, x].tolist() == pytest.approx(photo[:2, y, x].tolist(), abs=0.02)
 

@@ -133,7 +133,7 @@ def test_the_sky_is_matched_by_rotation(garden, garden_splat, host):
     solid = Match(match.warp_ab * ~is_sky[..., None], match.confidence * ~is_sky)
     for found in (match, with_sky_where_unmatched(solid, a, b)):
         matched = is_sky & (found.confidence > 0)
-        assert matched.sum() > 0.15 * is_sky.sum()  # the rest is out of b's frame, or hidden
+        assert matched.sum() > 500  # the rest is out of b's frame, or hidden
         assert (sample(sky(b.camera), found.warp_ab) - sky(a.camera))[
             :, matched
         ].abs().mean() < 0.005

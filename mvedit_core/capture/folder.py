@@ -32,7 +32,7 @@ def walk(root: Path) -> list[Path]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 class Folder:
@@ -70,7 +70,7 @@ class Folder:
         return None
 
     def find_photo(self, written: str) -> str | None:
-        folders = (*self._image_folders, "")
+        folders, written = (*self._image_folders, ""), written.strip()
         bare = short_name(PureWindowsPath(written).as_posix())
         as_written = self.find(written) if bare != PureWindowsPath(written).as_posix() else None
         return as_written or self.find(bare, folders)

@@ -20,7 +20,9 @@ def read_inria(folder: Folder, name: str, entries: list[Any]) -> Capture:
         with parsing(f"Camera {number} of {path}"):
             if file := capture.locate(entry["img_name"]):
                 width, height, fx, fy = (float(entry[k]) for k in ("width", "height", "fx", "fy"))
-                pose = inverse_of_pose(np.column_stack([entry["rotation"], entry["position"]]))
+                pose = inverse_of_pose(
+                    np.column_stack([np.array(entry[k], float) for k in ("rotation", "position")])
+                )
                 camera = Camera(round(width), round(height), fx, fy, width / 2, height / 2, pose)
                 capture.add(file, camera, Lens())
     if points := folder.find("input.ply"):
