@@ -18,6 +18,7 @@ from common import row, timed
 from safetensors.torch import save_file
 from torch.utils.flop_counter import FlopCounterMode
 
+from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.ip2p import InstructPix2Pix
@@ -106,8 +107,11 @@ def main(
     roma: bool = True,
     gigabytes: float = 0,
     own_kernels: bool = False,
+    capture: Path | None = None,
 ) -> None:
     """GIGABYTES caps the GPU's memory. OWN_KERNELS passes gsplat over.
+
+    A CAPTURE takes the generated scene's place. `off` is timed on 17 views: one, and four batches.
 
     RoMa's random matches are only timed. The depth matcher's guide the edit.
     """
@@ -134,14 +138,18 @@ def main(
             row(
                 name,
                 seconds,
-                seconds / views,
+                seconds / len(result if isinstance(result, Views) else photos),
                 torch.cuda.max_memory_allocated() / 1e9 if on_gpu else "",
             )
             return result
 
         row("Stage", "Seconds", "A view", "Peak GPU memory, GB")
-        photos = garden_views(host, views, size)
-        splat = stage("Base splat", train_splat, photos, host, None if on_gpu else 500)
+        photos = (
+            load_views(read_capture(capture), host, size)
+            if capture
+            else garden_views(host, views, size)
+        )
+        splat = stage("Base splat", train_splat, photos, host, None if on_gpu else 1500)
         if roma:
             print_roma_flops(photos, replace(host, store=Store(folder / "counted")))
             stage("RoMa", match_views, photos, RoMaMatcher(host), host)
@@ -149,7 +157,15 @@ def main(
             stage("Depth matches", match_by_depth, photos, splat, host),
             random_sampler(host, steps),
         )
-        stage("Editing, off", edit_views, photos, None, sampler, host, GuidanceSettings("off"))
+        stage(
+            "Editing, off",
+            edit_views,
+            photos.covering(17),
+            None,
+            sampler,
+            host,
+            GuidanceSettings("off"),
+        )
         edited = stage("Editing, fast", edit_views, photos, matches, sampler, host)
         del sampler
         write_splat(

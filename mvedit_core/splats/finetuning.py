@@ -50,7 +50,7 @@ _FAST = _Recipe(
     4,
     {"means": 0.1, "log_scales": 5, "quats": 10, "opacity_logits": 2, "sh_dc": 12, "sh_rest": 6},
 )
-_FAST_STEPS = {"crops": 190, "whole frames": 400}
+_FAST_STEPS = {"crops": 180, "whole frames": 400}
 
 
 def finetune_splat(

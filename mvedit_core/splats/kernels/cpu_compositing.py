@@ -29,13 +29,17 @@ def bin_ellipses(
     """Tile t holds the ellipses `members[starts[t]:starts[t + 1]]`, nearest first."""
     starts = np.zeros(columns * rows + 2, np.int64)
     members = np.empty(0, np.int32)
+    spans = np.empty((len(order), 4), np.int16)
+    for i in prange(len(order)):  # with no branch in it, this loop hides its cache misses
+        for k in range(4):
+            spans[i, k] = (boxes[order[i], k] - k // 2) // TILE
     for filling in range(2):  # count, then fill
-        for i in order:
-            for y in range(boxes[i, 1] // TILE, (boxes[i, 3] - 1) // TILE + 1):
-                for x in range(boxes[i, 0] // TILE, (boxes[i, 2] - 1) // TILE + 1):
+        for at in range(len(order)):
+            for y in range(spans[at, 1], spans[at, 3] + 1):
+                for x in range(spans[at, 0], spans[at, 2] + 1):
                     slot = y * columns + x + 2 - filling
                     if filling:
-                        members[starts[slot]] = i
+                        members[starts[slot]] = order[at]
                     starts[slot] += 1
         if not filling:
             starts = np.cumsum(starts)
