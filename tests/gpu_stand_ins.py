@@ -29,6 +29,8 @@ def simulate():
     """Numba's simulator lacks warp operations. A block is one warp here, so barriers serve."""
     from numba.cuda.simulator.kernelapi import FakeCUDAModule
 
+    if hasattr(os, "sched_setaffinity"):  # its threads take turns, which is slow between cores
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     barrier, lanes = threading.Barrier(gpu.WARP, timeout=60), [None] * gpu.WARP
 
     def exchange(module, value):
