@@ -67,5 +67,10 @@ def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:  # [C, H, W]
     return F.pad(image, (0, -width % multiple, 0, -height % multiple), mode="replicate")
 
 
+def imagenet_normalised(image: Tensor) -> Tensor:  # [3, H, W]
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    return (image - mean) / deviation
+
+
 def psnr(squared_error: Tensor) -> float:  # [...]
     return float(-10 * squared_error.mean().clamp(min=1e-10).log10())

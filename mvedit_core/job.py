@@ -119,10 +119,9 @@ def run_job(
         with timed("output"):
             _write_results(sets, tuned, cameras, draft, host)
             findings = _findings(sets, matches, settings.guidance)
-        size = max(max(camera.width, camera.height) for camera in views.cameras)
         report = {
             "version": REPORT_VERSION,
-            "settings": asdict(settings) | {"size": size},
+            "settings": asdict(settings) | {"size": views.long_side},
             "device": str(host.device),
             "rasteriser": None if splat is None else choose_rasteriser(host).name,
             "views": len(views),

@@ -12,6 +12,11 @@ from ..store import Scratch, Tensors, digest
 from .camera import Camera, separations, spread_order
 
 
+def as_shown(image: Tensor, alpha: Tensor, layers: Tensors) -> Tensor:  # [3, H, W], [1, H, W]
+    """A render on black, on the background of a view with these layers: white if it has alpha."""
+    return image + ("alpha" in layers) * (1 - alpha)
+
+
 def stem_of(name: str) -> str:
     """A photo's name without its extension. Sub-folders stay."""
     return str(PurePosixPath(name).with_suffix(""))
@@ -82,6 +87,10 @@ class Views:
     @property
     def key(self) -> str:
         return digest(*(view.key for view in self), self.points.positions, self.points.colours)
+
+    @property
+    def long_side(self) -> int:
+        return max(max(camera.width, camera.height) for camera in self.cameras)
 
     @property
     def cameras_key(self) -> str:

@@ -16,7 +16,7 @@ from ..host import Host
 from ..images import resize, to_bytes
 from ..matching.graph import Step
 from ..matching.matches import Matches
-from ..matching.sky import reached
+from ..matching.sky import CELL, reached
 from ..store import Scratch, Tensors, digest, prefixed, under
 from .batch import BatchEditor, Order
 
@@ -85,7 +85,7 @@ class _Loop:
         self.views, self.matches, self.editor, self.host = views, matches, editor, host
         self.edited: dict[int, View] = {}
         self._details: dict[int, Callable[[], Tensors]] = {}
-        self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, uint8
+        self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
         self._history = ""  # a digest of all that the edits so far were made from
         self._scratch = Scratch(host.temporary_folder)
 
@@ -113,7 +113,7 @@ class _Loop:
             for other, neighbour in zip(step.neighbours, order.neighbours, strict=True):
                 match, found = neighbour.match, (neighbour.match.confidence > 0).float()
                 self._confirm(other, reached(match, found, self.views[other].camera))
-                self._confirm(step.view, F.max_pool2d(found[None], 4, ceil_mode=True))
+                self._confirm(step.view, F.max_pool2d(found[None], CELL, ceil_mode=True))
 
     def weighted(self, index: int) -> View:
         """Content that no other view confirms weighs less in the splat, where it would float."""

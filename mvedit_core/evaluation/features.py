@@ -10,14 +10,13 @@ from torch import Tensor
 
 from ..errors import parsing
 from ..host import Host
-from ..images import resize, sample, to_pil
+from ..images import imagenet_normalised, resize, sample, to_pil
 from ..matching.match import Match
 from ..weights import hub_folder
 from .pixels import SURE
 
 DINO, CLIP = "facebook/dinov2-small", "openai/clip-vit-base-patch32"
 _PATCH, _DINO_SIDE = 14, 336
-_IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
 def _load(name: str, weights: str, kinds: tuple[str, ...], host: Host) -> list[Any]:
@@ -53,7 +52,7 @@ class FeatureDistance:
     def _features(self, image: Tensor) -> Tensor:  # [3, H, W] -> [384, h, w]
         scale = _DINO_SIDE / _PATCH / max(image.shape[1:])
         rows, columns = (max(1, round(side * scale)) for side in image.shape[1:])
-        pixels = (resize(image, _PATCH * columns, _PATCH * rows) - _IMAGENET[0]) / _IMAGENET[1]
+        pixels = imagenet_normalised(resize(image, _PATCH * columns, _PATCH * rows))
         tokens = self.model(pixels[None].to(self.model.device)).last_hidden_state[0, 1:]
         return tokens.T.unflatten(1, (rows, columns)).cpu()
 

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from ..capture.views import Views
+from ..capture.views import Views, as_shown
 from ..errors import MVEditError
 from ..host import Host
 from ..images import psnr
@@ -28,7 +28,7 @@ def render_scores(splat: Gaussians, views: Views, host: Host) -> dict[str, float
     lpips, rows = Perceptual(host), []
     for canvas, view in zip(render(splat, views.cameras, host), views, strict=True):
         layers = view.layers()
-        target, image = layers["image"], canvas[:3] + ("alpha" in layers) * (1 - canvas[3:])
+        target, image = layers["image"], as_shown(canvas[:3], canvas[3:], layers)
         image = target.lerp(image, layers.get("mask", 1))
         distance = lpips(image[None], target[None])
         rows.append((psnr((image - target) ** 2), float(ssim(image, target)), float(distance)))

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..capture.views import View
 from ..files import stamp
 from ..host import Host
-from ..images import from_pil, resize, to_pil
+from ..images import from_pil, imagenet_normalised, resize, to_pil
 from ..memory import Retries
 from ..opencv import opencv
 from ..progress import Polling
@@ -123,10 +123,7 @@ class RoMaMatcher:
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
         image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))
-        mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[
-            ..., None, None
-        ]
-        return ((image - mean) / deviation)[None].to(self.host.device)
+        return imagenet_normalised(image)[None].to(self.host.device)
 
     def _dinov2(self, view: View) -> Tensor:  # [1, 1024, size / 14, size / 14]
         def build() -> Tensors:

@@ -9,7 +9,7 @@ from ..capture.views import View
 from ..images import box_blur, normalised, sample
 from .match import Match
 
-_CELL = 4  # pixels
+CELL = 4  # pixels
 _AGREEMENT = 0.05  # of the two photos
 _CONFIDENCE = 0.5
 
@@ -23,7 +23,7 @@ def at_infinity(a: Camera, b: Camera) -> Tensor:  # [H, W, 2] normalised; outsid
 
 def reached(match: Match, weight: Tensor, b: Camera) -> Tensor:  # [H, W] -> [1, h, w], coarse
     """The most weight that the match carries to each part of b."""
-    size = torch.tensor([-(-b.width // _CELL), -(-b.height // _CELL)])
+    size = torch.tensor([-(-b.width // CELL), -(-b.height // CELL)])
     x, y = ((match.warp_ab + 1) / 2 * size).long().clamp(0 * size, size - 1).flatten(0, 1).T
     cells = torch.zeros(int(size.prod())).scatter_reduce(
         0, y * size[0] + x, weight.flatten(), "amax"

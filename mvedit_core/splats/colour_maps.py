@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..capture.views import Views, evenly
+from ..capture.views import Views, as_shown, evenly
 from ..host import Host
 from ..images import box_blur, resize
 from ..store import digest
@@ -59,7 +59,7 @@ def map_colours(splat: Gaussians, views: Views, rasteriser: Supersampled, host: 
             before = views.unedited[number].image()
         else:
             rendering = rasteriser(on_device, views[number].camera)
-            before = (rendering.image + ("alpha" in layers) * (1 - rendering.alpha)).clamp(0, 1)
+            before = as_shown(rendering.image, rendering.alpha, layers).clamp(0, 1)
         return local_maps(before.cpu(), after, weight * layers.get("alpha", torch.ones(1)) ** 8)
 
     photos = views.unedited and views.unedited.key

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..capture.views import View, Views, evenly
+from ..capture.views import View, Views, as_shown, evenly
 from ..errors import MVEditError
 from ..host import Host, gradients
 from ..memory import Retries
@@ -138,7 +138,7 @@ def _is_enough(
     for view, photo in zip(views, views.unedited or views, strict=True):
         layers = view.layers()
         drawn = [rasteriser(splat, view.camera) for splat in splats]
-        old, new = ((r.image + ("alpha" in layers) * (1 - r.alpha)).cpu() for r in drawn)
+        old, new = (as_shown(r.image, r.alpha, layers).cpu() for r in drawn)
         weight = layers.get("mask", 1) * layers.get("selection", 1)
         pairs = ((new, layers["image"]), (old, photo.image()), (old, new))
         errors.append([float((weight * (a - b) ** 2).mean()) for a, b in pairs])

@@ -46,7 +46,7 @@ class Supersampled:
 def rasteriser_for(splat: Gaussians, views: Views, host: Host) -> Supersampled:
     """With the factor at which the splat's fine detail is most like the views'."""
     inner, chosen = choose_rasteriser(host), views.subset(evenly(len(views), 4))
-    splat, side = splat.to(inner.device), max(max(c.width, c.height) for c in views.cameras)
+    splat, side = splat.to(inner.device), views.long_side
 
     def score(rasteriser: Supersampled) -> float:
         host.progress.poll()
