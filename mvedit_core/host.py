@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
 import torch
 
 from .progress import Progress
@@ -15,6 +14,8 @@ from .store import Store
 
 
 def home() -> Path:
+    import platformdirs  # ComfyUI does not bring it, and the nodes never come here
+
     return Path(os.environ.get("MVEDIT_HOME") or platformdirs.user_cache_dir("mvedit"))
 
 

@@ -61,10 +61,19 @@ def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H,
     return weighted + (1 - weight) * resize(coarse, weight.shape[2], weight.shape[1])
 
 
-def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:  # [C, H, W]
-    """Repeat the right and bottom edges, so that no pixel moves."""
-    height, width = image.shape[1:]
-    return F.pad(image, (0, -width % multiple, 0, -height % multiple), mode="replicate")
+def dilated(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
+    return F.max_pool2d(mask, 2 * radius + 1, 1, radius)
+
+
+def kept_detail(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> [1, H, W]
+    """How much of a photo's detail its edit let through: a local regression slope.
+
+    That much of what resampling lost (sharpness, alignment, highlights) can be put back.
+    """
+    before, after = ((x - box_blur(x, 2)).mean(0, keepdim=True) for x in (before, after))
+    is_untouched = 1e-5 * torch.exp(-box_blur((after - before) ** 2, 4) / 1e-6)
+    slope = (box_blur(before * after, 4) + is_untouched) / (box_blur(before * before, 4) + 1e-5)
+    return slope.clamp(0, 1)
 
 
 def imagenet_normalised(image: Tensor) -> Tensor:  # [3, H, W]

@@ -3,13 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from .capture import video
+from .capture.camera import Camera
 from .capture.loading import CAMERA_SUFFIXES, read_capture
 from .host import Host
 from .splats.files import read_stored_splat
 
 
 def is_splat(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() not in {*CAMERA_SUFFIXES, ".zip"}
+    return path.is_file() and path.suffix.lower() not in {*CAMERA_SUFFIXES, ".zip", *video.SUFFIXES}
+
+
+def _fields(camera: Camera) -> dict[str, Any]:
+    known: dict[str, Any] = {name: getattr(camera, name) for name in ("fx", "fy", "cx", "cy")}
+    known["world_to_camera"] = camera.world_to_camera.tolist()
+    size = {"width": camera.width, "height": camera.height}
+    return size | (known if camera.is_known else dict.fromkeys(known))
 
 
 def describe(path: Path, host: Host) -> dict[str, Any]:
@@ -24,10 +33,7 @@ def describe(path: Path, host: Host) -> dict[str, Any]:
             "bounds": [splat.means.amin(0).tolist(), splat.means.amax(0).tolist()],
         }
     capture = read_capture(path, host)
-    views = [
-        {"name": p.name, **vars(p.camera), "world_to_camera": p.camera.world_to_camera.tolist()}
-        for p in capture.photos
-    ]
+    views = [{"name": photo.name, **_fields(photo.camera)} for photo in capture.photos]
     return {
         "kind": "capture",
         "views": views,

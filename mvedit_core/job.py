@@ -2,46 +2,48 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from torch import Tensor
-
-from .capture.camera import Camera
-from .capture.transforms import write_transforms
-from .capture.views import Views, evenly
-from .editing import edit_views
+from .capture.views import Views
+from .editing import edit_views, harmonize_views
+from .editing.trying import try_seeds
+from .editors import turbo
 from .editors.ip2p import DEFAULT_MODEL
 from .editors.loading import load_sampler
 from .editors.three_way import SamplerSettings
-from .evaluation import guards, warp_psnr
+from .errors import MVEditError
 from .files import require_unused, staged
+from .guidance.sampling import Editor
 from .guidance.settings import GuidanceSettings
 from .host import Host
+from .matching.choosing import MatcherName, picture_matcher
 from .matching.depth import match_by_depth
+from .matching.match import Matcher
 from .matching.matches import Matches, match_views
-from .matching.roma import RoMaMatcher, Scene
-from .showcase import write_flythrough, write_sheet
+from .matching.roma import Scene
+from .results import findings, write_results, write_tries
+from .selection.carrying import select_in_views
+from .selection.hints import Hints
+from .sparse import path as sparse
 from .splats.alignment import in_frame_of, require_frame
-from .splats.files import write_splat
 from .splats.finetuning import FinetuneSettings, finetune_splat
 from .splats.gaussians import Gaussians
-from .splats.rasterisers import choose_rasteriser, render
+from .splats.rasterisers import choose_rasteriser
 from .splats.training import train_splat
 from .weights import VGG16
 
-MatcherName = Literal["roma", "depth"]
 REPORT_VERSION = 1
-_SHEET_COLUMNS = 6
 
 
 @dataclass(frozen=True)
 class JobSettings:
     prompt: str
-    model: str = DEFAULT_MODEL
+    model: str | None = DEFAULT_MODEL  # None follows the anchors, or harmonizes the drafts
     matcher: MatcherName = "roma"
     scene: Scene = "outdoor"  # which RoMa weights
     seed: int = 0
@@ -51,6 +53,18 @@ class JobSettings:
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
     guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)  # 0 epochs skips it
+    sparse: bool | None = None  # train from scratch, on views made in between; None if few
+    tries: int = 0  # above 0, only the first key view is edited, with so many seeds
+    full_size: bool = False  # save the views at the photos' own resolution
+
+
+@dataclass(frozen=True)
+class Artwork:
+    """What the artist brings besides the photos."""
+
+    anchors: Views | None = None
+    drafts: Views | None = None  # edited one by one, and to be harmonized
+    hints: dict[str, Hints] = field(default_factory=dict)  # of a selection, by the view's name
 
 
 class Stopwatch:
@@ -71,99 +85,158 @@ def run_job(
     host: Host,
     splat: Gaussians | None = None,
     timed: Stopwatch | None = None,
+    artwork: Artwork | None = None,
 ) -> dict[str, Any]:
     """Write the output folder, and return its report. Without a splat, one is trained if needed."""
-    timed, guided = timed or Stopwatch(), not settings.guidance.is_off
-    # Whatever can be refused is refused before the first long stage.
     require_unused(out)
-    if splat is not None:
-        with timed("aligning"):
-            photos = replace(photos, frames=(require_frame(splat, photos, host),))
-    with timed("models"):
-        roma = RoMaMatcher(host, settings.scene) if guided and settings.matcher == "roma" else None
-        sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
-        if (
-            settings.finetune.epochs
-            or settings.guidance.mode == "paper"
-            or settings.guidance.refine
-        ):
-            VGG16.fetch(host)
+    return _Job(photos, settings, host, splat, timed or Stopwatch(), artwork or Artwork()).run(out)
 
-    if splat is None and (settings.finetune.epochs or (guided and roma is None)):
-        with timed("base splat"):
-            splat = train_splat(photos, host, settings.base_steps)
-    views = photos.covering(settings.max_views)
-    matches = None
-    with timed("matching"):
-        if roma is not None:
-            matches = match_views(views, roma, host)
-        elif guided and splat is not None:
-            matches = match_by_depth(views, splat, host)
 
-    sets = {"unedited": views}
-    if settings.compare and guided:
-        with timed("editing alone"):
-            off = GuidanceSettings("off")
-            sets["edited alone"] = edit_views(views, None, sampler, host, off, settings.seed)
-    with timed("editing"):
-        edited = edit_views(views, matches, sampler, host, settings.guidance, settings.seed)
-        sets["edited consistently" if guided else "edited alone"] = edited
-    del sampler  # its memory goes to the splat
-    tuned, cameras = None, []
-    if settings.finetune.epochs and splat is not None:
-        with timed("fine-tuning"):
-            tuned = finetune_splat(splat, edited, host, settings.finetune, settings.seed)
-            cameras = in_frame_of(splat, views, host).cameras
+class _Job:
+    def __init__(
+        self,
+        photos: Views,
+        settings: JobSettings,
+        host: Host,
+        splat: Gaussians | None,
+        timed: Stopwatch,
+        artwork: Artwork,
+    ) -> None:
+        """Whatever can be refused is refused here, before the first long stage."""
+        is_sparse = settings.sparse
+        if is_sparse is None:
+            is_sparse = splat is None and len(photos) <= sparse.MOST_VIEWS
+        elif is_sparse and splat is not None:
+            raise MVEditError("The sparse way trains a new splat. Give no splat with it.")
+        matcher = "flow" if is_sparse and settings.matcher == "depth" else settings.matcher
+        self.settings = settings = replace(settings, sparse=is_sparse, matcher=matcher)
+        self.host, self.timed, self.artwork, self.given = host, timed, artwork, splat
+        if settings.finetune.epochs:
+            photos.require_cameras()
+        if splat is not None:
+            with timed("aligning"):
+                photos = replace(photos, frames=(require_frame(splat, photos, host),))
+        marked = [view for view in photos if view.name in artwork.hints]
+        self.photos = photos
+        self.views = photos.covering(settings.max_views, Views((*(artwork.anchors or ()), *marked)))
+        self.is_guided = not (settings.guidance.is_off and settings.model)
+        self.needs_matches = (
+            self.is_guided or artwork.hints or (is_sparse and settings.finetune.epochs)
+        )
+        with timed("models"):
+            self.matcher: Matcher | None = None
+            if self.needs_matches and matcher != "depth":
+                self.matcher = picture_matcher(matcher, host, settings.scene)
+            self.sampler: Editor | None = None
+            if settings.model:
+                self.sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
+            tunes = settings.finetune.epochs and not (is_sparse or settings.tries)
+            if (
+                tunes
+                or settings.guidance.needs_lpips
+                or (self.is_guided and settings.model == turbo.NAME)
+            ):
+                VGG16.fetch(host)
 
-    with staged(out) as draft:
-        with timed("output"):
-            _write_results(sets, tuned, cameras, draft, host)
-            findings = _findings(sets, matches, settings.guidance)
+    @cached_property
+    def base(self) -> Gaussians:
+        if self.given is not None:
+            return self.given
+        with self.timed("base splat"):
+            return train_splat(self.photos, self.host, self.settings.base_steps)
+
+    @cached_property
+    def matches(self) -> Matches | None:
+        if not self.needs_matches:
+            return None
+        base = None if self.matcher else self.base
+        with self.timed("matching"):
+            if self.matcher:
+                return match_views(self.views, self.matcher, self.host)
+            return match_by_depth(self.views, base, self.host)
+
+    def run(self, out: Path) -> dict[str, Any]:
+        settings, host, views, matches = self.settings, self.host, self.views, self.matches
+        if matches and (hints := self.artwork.hints):
+            marked = {index: hints[v.name] for index, v in enumerate(views) if v.name in hints}
+            with self.timed("selecting"):
+                views = select_in_views(views, matches, marked, host)
+        if settings.tries and self.sampler:
+            seeds = range(settings.seed, settings.seed + settings.tries)
+            with self.timed("trying"):
+                tries = try_seeds(
+                    views,
+                    matches if self.is_guided else None,
+                    self.sampler,
+                    host,
+                    settings.guidance,
+                    seeds,
+                )
+            with staged(out) as draft:
+                return self._report(draft, write_tries(tries, seeds, draft))
+        sets = self._edit(views)
+        self.sampler = None  # its memory goes to the splat
+        edited = list(sets.values())[-1]
+        splat = self._fit(edited) if settings.finetune.epochs else None
+        cameras = (
+            views if splat is None or settings.sparse else in_frame_of(self.base, self.views, host)
+        ).cameras
+        with staged(out) as draft:
+            with self.timed("output"):
+                write_results(sets, splat, cameras, draft, host, settings.full_size)
+                found = findings(sets, matches if self.is_guided else None, settings.guidance)
+            return self._report(draft, found)
+
+    def _edit(self, views: Views) -> dict[str, Views]:
+        """The photos first, and the result last."""
+        settings, host, artwork, sets = self.settings, self.host, self.artwork, {"unedited": views}
+        if settings.compare and self.is_guided and self.sampler:
+            with self.timed("editing alone"):
+                off = GuidanceSettings("off")
+                sets["edited alone"] = edit_views(
+                    views, None, self.sampler, host, off, settings.seed
+                )
+        with self.timed("editing"):
+            if artwork.drafts and self.matches:
+                drafts = artwork.drafts.among(views)
+                if (len(drafts), drafts.long_side) == (len(views), views.long_side):
+                    sets["edited alone"] = drafts
+                edited = harmonize_views(
+                    views, self.matches, drafts, host, settings.guidance, artwork.anchors
+                )
+            else:
+                edited = edit_views(
+                    views,
+                    self.matches,
+                    self.sampler,
+                    host,
+                    settings.guidance,
+                    settings.seed,
+                    artwork.anchors,
+                )
+        return sets | {"edited consistently" if self.is_guided else "edited alone": edited}
+
+    def _fit(self, edited: Views) -> Gaussians:
+        settings, host = self.settings, self.host
+        if settings.sparse:
+            with self.timed("views in between"):
+                dense = sparse.filled_views(sparse.camera_path(edited, self.matches, host), host)
+            with self.timed("training"):
+                return train_splat(dense, host, settings.base_steps or sparse.STEPS, settings.seed)
+        base = self.base
+        with self.timed("fine-tuning"):
+            return finetune_splat(base, edited, host, settings.finetune, settings.seed)
+
+    def _report(self, folder: Path, found: dict[str, Any]) -> dict[str, Any]:
+        has_splat = self.given is not None or self.timed.seconds.keys() & {"base splat", "training"}
         report = {
             "version": REPORT_VERSION,
-            "settings": asdict(settings) | {"size": views.long_side},
-            "device": str(host.device),
-            "rasteriser": None if splat is None else choose_rasteriser(host).name,
-            "views": len(views),
-            "seconds": timed.seconds,
-            **findings,
+            "settings": asdict(self.settings) | {"size": self.views.long_side},
+            "device": str(self.host.device),
+            "rasteriser": choose_rasteriser(self.host).name if has_splat else None,
+            "views": len(self.views),
+            "seconds": self.timed.seconds,
+            **found,
         }
-        (draft / "report.json").write_text(json.dumps(report, indent=2))
-    return report
-
-
-def _write_results(
-    sets: dict[str, Views], splat: Gaussians | None, cameras: list[Camera], folder: Path, host: Host
-) -> None:
-    edited = list(sets.values())[-1]
-    write_transforms(edited, folder, host.progress)
-    shown = evenly(len(edited), _SHEET_COLUMNS)
-    rows: dict[str, Iterable[Tensor]] = {
-        name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
-    }
-    if splat is not None:
-        write_splat(splat, folder / "splat.ply")
-        write_flythrough(splat, cameras, folder / "flythrough.mp4", host)
-        canvases = render(splat, [cameras[index] for index in shown], host)
-        rows["Edited splat"] = [canvas[:3] for canvas in canvases]
-    write_sheet(rows, folder / "sheet.jpg")
-
-
-def _findings(
-    sets: dict[str, Views], matches: Matches | None, guidance: GuidanceSettings
-) -> dict[str, Any]:
-    photos = sets["unedited"]
-    scores: dict[str, dict[str, Any]] = {
-        name: guards(photos, views) for name, views in sets.items()
-    }
-    if matches is None:
-        return {"scores": scores}
-    steps = matches.plan(guidance.neighbours, guidance.mode == "fast")
-    pairs = [(step.view, other) for step in steps for other in step.neighbours]
-    values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
-    for name, value in zip(sets, values, strict=True):
-        scores[name]["warp_psnr_on_guiding_matches"] = value
-    linked = {view for pair in pairs for view in pair}
-    alone = [view.name for index, view in enumerate(photos) if index not in linked]
-    keys = [photos[step.view].name for step in steps if step.is_key]
-    return {"scores": scores, "key_views": keys, "views_without_overlap": alone}
+        (folder / "report.json").write_text(json.dumps(report, indent=2))
+        return report

@@ -18,7 +18,7 @@ MIN_SIDE = 16
 _WORKING_BYTES = 2**30
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
@@ -30,7 +30,7 @@ class Perceptual:
     def __init__(self, host: Host, coarse: bool = False) -> None:
         """`coarse` computes in bfloat16 where the device has it, nearly twice as fast."""
         self.device = host.device
-        self.dtype = torch.bfloat16 if coarse and _has_bfloat16(host.device) else torch.float32
+        self.dtype = torch.bfloat16 if coarse and has_bfloat16(host.device) else torch.float32
         lpips = host.progress.wait_for(lambda: import_module("lpips"))
         host.reserve(_WORKING_BYTES)
         with gradients(), warnings.catch_warnings():

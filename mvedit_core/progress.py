@@ -1,5 +1,6 @@
 """How a job reports what it is doing, and how it is cancelled."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from threading import Thread
@@ -23,6 +24,10 @@ class Progress:
 
     def poll(self) -> None:
         """Called often inside one long unit of work."""
+
+    def say(self, text: str) -> None:
+        """Something that the user should read now."""
+        logging.getLogger("mvedit").info("%s", text)
 
     def track(self, stage: str, items: Sequence[T], start: int = 0) -> Iterator[T]:
         for done in range(start, len(items)):

@@ -1,6 +1,6 @@
 """The pictures that show a result: a contact sheet and a fly-through."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -9,21 +9,28 @@ from torch import Tensor
 from .capture.camera import Camera
 from .capture.tour import FRAME_RATE, FRAMES, tour
 from .host import Host
-from .images import to_pil
+from .images import from_pil, to_pil
 from .splats.gaussians import Gaussians
 from .splats.rasterisers import render
 
 _CELL, _GAP, _LABEL = 256, 4, 28
 
 
-def write_sheet(rows: dict[str, Iterable[Tensor]], path: Path) -> None:  # pictures [3, H, W]
+def labelled(image: Tensor, text: str) -> Tensor:  # [3, H, W]
+    picture = to_pil(image)
+    font = ImageFont.load_default(max(12, picture.width // 14))
+    ImageDraw.Draw(picture).text((6, 4), text, "white", font, stroke_width=2, stroke_fill="black")
+    return from_pil(picture)
+
+
+def write_sheet(rows: Mapping[str, Iterable[Tensor]], path: Path) -> None:  # pictures [3, H, W]
     """One labelled row of pictures for each entry."""
     cells = [
         [ImageOps.contain(to_pil(image), (_CELL, _CELL)) for image in row] for row in rows.values()
     ]
-    width = max(cell.width for cell in cells[0]) + _GAP
-    height = max(cell.height for cell in cells[0]) + _GAP + _LABEL
-    sheet = Image.new("RGB", (width * len(cells[0]) + _GAP, height * len(rows)), "#1c1c1e")
+    width = max(cell.width for row in cells for cell in row) + _GAP
+    height = max(cell.height for row in cells for cell in row) + _GAP + _LABEL
+    sheet = Image.new("RGB", (width * max(map(len, cells)) + _GAP, height * len(rows)), "#1c1c1e")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(17)
     for line, (label, row) in enumerate(zip(rows, cells, strict=True)):
         draw.text((2 * _GAP, line * height + _GAP), label, "white", font)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from pickle import UnpicklingError
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 
-from .errors import MVEditError
+from .errors import MVEditError, parsing
 from .files import staged, stamp
 from .host import Host
 from .memory import is_out_of_memory
@@ -56,6 +58,20 @@ def hub_folder(model: str, patterns: list[str], host: Host) -> Path:
     return Path(str(found))
 
 
+def load_pretrained(name: str, weights: str, kinds: tuple[str, ...], host: Host) -> list[Any]:
+    """A model of transformers', on the device, and whatever else of that library is named."""
+    folder = hub_folder(name, ["*.json", "*.txt", weights], host)
+
+    def load() -> list[Any]:
+        transformers = import_module("transformers")
+        with parsing(folder):
+            return [getattr(transformers, kind).from_pretrained(folder) for kind in kinds]
+
+    model, *others = host.progress.wait_for(load)
+    host.reserve(2**30)
+    return [model.to(host.device), *others]
+
+
 def find_installed(name: str, host: Host) -> Path | None:
     return next((f / name for f in host.weight_folders if (f / name).exists()), None)
 
@@ -80,7 +96,14 @@ class Weights:
         path = self.fetch(host)
         try:
             yield path
-        except (RuntimeError, EOFError, OSError, UnpicklingError, SafetensorError) as error:
+        except (
+            RuntimeError,
+            EOFError,
+            OSError,
+            KeyError,
+            UnpicklingError,
+            SafetensorError,
+        ) as error:
             if is_out_of_memory(error):
                 raise
             raise self._damaged(path) from error
@@ -124,6 +147,10 @@ ROMA = {
 DINOV2 = Weights(
     "dinov2_vitl14_pretrain.pth",
     "https://dl.fbaipublicfiles.com/dinov2/dinov2_vitl14/dinov2_vitl14_pretrain.pth",
+)
+EDGE_TO_IMAGE = Weights(
+    "edge_to_image_loras.pkl",
+    "https://www.cs.cmu.edu/~img2img-turbo/models/edge_to_image_loras.pkl",
 )
 VGG16 = Weights(
     "vgg16.tv_in1k.safetensors",

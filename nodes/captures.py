@@ -1,31 +1,56 @@
 """Nodes that make views, and that turn them into ComfyUI's images."""
 
+import math
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from comfy_api.latest import io, ui
 
-from ..mvedit_core.capture.loading import (
-    CAMERA_FILES,
-    DEFAULT_SIZE,
-    MIN_SIZE,
-    load_views,
-    read_capture,
-)
-from ..mvedit_core.capture.selecting import with_selections
+from ..mvedit_core.capture.bare import capture_of
+from ..mvedit_core.capture.loading import MIN_SIZE, load_views, read_capture
+from ..mvedit_core.capture.predicted import predicted_views
+from ..mvedit_core.capture.sfm import with_cameras
+from ..mvedit_core.capture.stored import Capture
+from ..mvedit_core.capture.video import SUFFIXES as VIDEO_SUFFIXES
+from ..mvedit_core.capture.video import read_video
 from ..mvedit_core.capture.views import Views, evenly
+from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.garden import scene
 from . import folders
+from . import widgets as w
 from .host import comfy_host
 from .sockets import CATEGORY, ViewsSocket, to_batch
 
+_RECOVER, _LEAVE = "recover if missing", "leave missing"
+
 
 def _is_capture(path: Path) -> bool:
-    if not os.path.isdir(path):
-        return path.suffix.lower() == ".zip"
-    signs = (*CAMERA_FILES, "sparse", "colmap/sparse", "cameras.bin", "cameras.txt")
-    return any(os.path.exists(path / sign) for sign in signs)
+    if os.path.isdir(path):
+        return folders.has_cameras(path) or folders.has_pictures(path)
+    return path.suffix.lower() in (".zip", *VIDEO_SUFFIXES)
+
+
+def _loaded(stored: Capture, size: int, cameras: str) -> io.NodeOutput:
+    """Cameras that cannot be recovered stop only the nodes that need them."""
+    host, why_not = comfy_host(), f'Set cameras to "{_RECOVER}" where they are loaded.'
+    try:
+        stored = with_cameras(stored, host) if cameras == _RECOVER else stored
+    except MVEditError as error:
+        why_not = str(error)
+    views = replace(load_views(stored, host, size), why_not=why_not)
+    summary = [f"{len(views)} views, {len(views.points)} points.", *stored.remarks()]
+    summary += [] if views.has_cameras else [f"They have no cameras. {why_not}"]
+    return io.NodeOutput(views, ui=ui.PreviewText("\n".join(summary)))
+
+
+def _cameras() -> io.Input:
+    tooltip = "A splat needs cameras. Editing with RoMa or flow does not."
+    return io.Combo.Input(
+        "cameras", [_RECOVER, _LEAVE], optional=True, advanced=True, tooltip=tooltip
+    )
 
 
 class LoadMultiView(io.ComfyNode):
@@ -35,20 +60,15 @@ class LoadMultiView(io.ComfyNode):
             node_id="LoadMultiView",
             display_name="Load Multi-View Capture",
             category=CATEGORY,
-            description="Loads photos with their cameras: COLMAP, NeRF, LLFF or 3DGS.",
+            description="Loads photos or a video. Cameras are read, or else recovered.",
             inputs=[
                 io.Combo.Input(
                     "capture",
                     folders.listing(_is_capture),
-                    tooltip=f"A folder or zip {folders.WHERE}.",
+                    tooltip=f"A folder, zip or video {folders.WHERE}.",
                 ),
-                io.Int.Input(
-                    "size",
-                    default=DEFAULT_SIZE,
-                    min=MIN_SIZE,
-                    max=16384,
-                    tooltip="Cap on the long side, in pixels. Photos are never enlarged.",
-                ),
+                w.size(),
+                _cameras(),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -58,15 +78,74 @@ class LoadMultiView(io.ComfyNode):
         return folders.check(capture)
 
     @classmethod
-    def fingerprint_inputs(cls, capture: str | None, size: int) -> str | float:
+    def fingerprint_inputs(cls, capture: str | None, **others: object) -> str | float:
         return folders.fingerprint(capture)
 
     @classmethod
-    def execute(cls, capture: str, size: int) -> io.NodeOutput:
-        stored = read_capture(folders.resolve(capture), comfy_host())
-        views = load_views(stored, comfy_host(), size)
-        summary = [f"{len(views)} views, {len(views.points)} points.", *stored.remarks()]
-        return io.NodeOutput(views, ui=ui.PreviewText("\n".join(summary)))
+    def execute(cls, capture: str, size: int, cameras: str = _RECOVER) -> io.NodeOutput:
+        return _loaded(read_capture(folders.resolve(capture), comfy_host()), size, cameras)
+
+
+class RecoverCameras(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditRecoverCameras",
+            display_name="Images or Video to Views",
+            category=CATEGORY,
+            description="Recovers the cameras of an IMAGE batch, or of a video's best frames.",
+            inputs=[
+                w.size(),
+                io.Image.Input("images", optional=True, tooltip="Photos of one scene."),
+                io.Video.Input("video", optional=True, tooltip="A walk around it."),
+                _cameras(),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        size: int,
+        images: torch.Tensor | None = None,
+        video: Any = None,
+        cameras: str = _RECOVER,
+    ) -> io.NodeOutput:
+        if (images is None) == (video is None):
+            raise MVEditError("Link either images or a video.")
+        if images is not None:
+            named = ((f"image_{n:04}.png", image.movedim(-1, 0)) for n, image in enumerate(images))
+            return _loaded(capture_of(named, comfy_host()), size, cameras)
+        source, (start, length) = video.get_stream_source(), video.get_active_trim_window()
+        source = Path(source) if isinstance(source, str) else source
+        return _loaded(
+            read_video(source, comfy_host(), (start, start + (length or math.inf))), size, cameras
+        )
+
+
+class FromDepthAnything(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditFromDepthAnything",
+            display_name="Depth Anything 3 to Views",
+            category=CATEGORY,
+            description="Takes the cameras and depth that Depth Anything 3 predicted.",
+            inputs=[
+                io.Custom("DA3_GEOMETRY").Input("geometry", tooltip="From its multiview mode."),
+                w.size(),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(cls, geometry: dict[str, Any], size: int) -> io.NodeOutput:
+        nothing = torch.zeros(1, 1, 3, 3)
+        extrinsics, intrinsics = (geometry.get(k, nothing)[0] for k in ("extrinsics", "intrinsics"))
+        images, depths = geometry["image"].movedim(-1, 1), geometry["depth"]
+        return io.NodeOutput(
+            predicted_views(images, depths, extrinsics, intrinsics, size, comfy_host())
+        )
 
 
 class DemoScene(io.ComfyNode):
@@ -126,26 +205,4 @@ class ViewsToImages(io.ComfyNode):
         return io.NodeOutput(batch[..., :3], batch[..., 3])
 
 
-class Select(io.ComfyNode):
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return io.Schema(
-            node_id="MVEditSelect",
-            display_name="Select in Views",
-            category=CATEGORY,
-            description="Keeps the edit to masks, in the views and in the splat.",
-            inputs=[
-                ViewsSocket.Input("views", tooltip="The unedited views."),
-                io.Mask.Input("masks", tooltip="One for each view, in order; 1 on what to edit."),
-            ],
-            outputs=[ViewsSocket.Output("views")],
-        )
-
-    @classmethod
-    def execute(cls, views: Views, masks: torch.Tensor) -> io.NodeOutput:
-        return io.NodeOutput(
-            with_selections(views, masks.reshape(-1, *masks.shape[-2:]), comfy_host())
-        )
-
-
-NODES = [LoadMultiView, DemoScene, ViewsToImages, Select]
+NODES = [LoadMultiView, RecoverCameras, FromDepthAnything, DemoScene, ViewsToImages]

@@ -2,38 +2,49 @@
 
 from typing import Any, get_args
 
-from comfy_api.latest import io
+from comfy_api.latest import io, ui
+from comfy_execution.graph_utils import ExecutionBlocker
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.editing import edit_views
+from ..mvedit_core.editing.trying import try_seeds
 from ..mvedit_core.editors.practice.networks import INSTRUCTIONS
 from ..mvedit_core.editors.three_way import SamplerSettings
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.guidance.sampling import Editor
 from ..mvedit_core.guidance.settings import GuidanceSettings, Mode, PaperSettings
 from ..mvedit_core.matching.matches import Matches
 from ..mvedit_core.perceptual import MIN_SIDE
+from ..mvedit_core.showcase import labelled
+from . import widgets as w
 from .host import comfy_host
+from .ip2p import ComfySampler
 from .practice import load_practice_editor
-from .sampler import ComfySampler
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket, to_batch
 
 PaperSocket = io.Custom("MVEDIT_PAPER_SETTINGS")
 
 
-def _setting(
-    owner: type, name: str, low: float, high: float, tooltip: str, advanced: bool = False
-) -> io.Input:
-    """A number widget whose type and default are those of a field of a settings class."""
-    default = getattr(owner, name)
-    options = {
-        "default": default,
-        "min": low,
-        "max": high,
-        "tooltip": tooltip,
-        "advanced": advanced,
-    }
-    if isinstance(default, int):
-        return io.Int.Input(name, **options)
-    return io.Float.Input(name, step=0.01, **options)
+def edit_or_try(
+    views: Views,
+    matches: Matches | None,
+    editor: Editor,
+    settings: GuidanceSettings,
+    seed: int,
+    anchors: Views | None,
+    tries: int,
+) -> io.NodeOutput:
+    """Tries are shown on the node, and nothing after it runs."""
+    host, seeds = comfy_host(), range(seed, seed + tries)
+    if not tries:
+        return io.NodeOutput(edit_views(views, matches, editor, host, settings, seed, anchors))
+    if anchors:
+        raise MVEditError("Anchors settle the look already. Set tries to 0, or unlink them.")
+    tried = try_seeds(views, matches, editor, host, settings, seeds)
+    shown = (labelled(view.image(), f"seed {n}") for view, n in zip(tried, seeds, strict=True))
+    return io.NodeOutput(
+        ExecutionBlocker(None), ui=ui.PreviewImage(to_batch(shown, tried.cameras, 3))
+    )
 
 
 class GuidedIP2PSampler(io.ComfyNode):
@@ -52,34 +63,21 @@ class GuidedIP2PSampler(io.ComfyNode):
                 io.String.Input(
                     "prompt", default=INSTRUCTIONS[0], multiline=True, tooltip="The instruction."
                 ),
-                io.Int.Input(
-                    "seed",
-                    default=0,
-                    min=0,
-                    max=2**64 - 1,
-                    control_after_generate=True,
-                    tooltip="A view's noise depends only on this and the view's name.",
-                ),
+                w.seed(),
                 io.Combo.Input(
                     "guidance",
                     list(get_args(Mode)),
                     tooltip="fast: pull each view toward its edited neighbours. paper: the "
                     "published method, far slower. off: edit each photo alone.",
                 ),
-                _setting(SamplerSettings, "steps", 1, 1000, "Denoising steps a view."),
-                _setting(SamplerSettings, "text_scale", 0, 30, "Higher follows the prompt more."),
-                _setting(SamplerSettings, "image_scale", 0, 10, "Higher keeps more of the photo."),
-                _setting(
+                w.setting(SamplerSettings, "steps", 1, 1000, "Denoising steps a view."),
+                w.setting(SamplerSettings, "text_scale", 0, 30, "Higher follows the prompt more."),
+                w.setting(SamplerSettings, "image_scale", 0, 10, "Higher keeps more of the photo."),
+                w.setting(
                     GuidanceSettings, "neighbours", 1, 8, "Edited views that guide each view.", True
                 ),
-                _setting(
-                    GuidanceSettings,
-                    "consistency",
-                    0,
-                    1,
-                    "For fast guidance: 0 is free, and 1 locked.",
-                ),
-                _setting(
+                w.consistency(),
+                w.setting(
                     GuidanceSettings,
                     "refine",
                     0,
@@ -93,6 +91,9 @@ class GuidedIP2PSampler(io.ComfyNode):
                 PaperSocket.Input(
                     "paper", optional=True, tooltip="Other settings for paper guidance."
                 ),
+                w.anchors(),
+                w.tries(),
+                w.reshape(),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -115,11 +116,16 @@ class GuidedIP2PSampler(io.ComfyNode):
         refine: int,
         matches: Matches | None = None,
         paper: PaperSettings = GuidanceSettings.paper,
+        anchors: Views | None = None,
+        tries: int = 0,
+        reshape: bool = False,
     ) -> io.NodeOutput:
         sampling = SamplerSettings(steps, text_scale, image_scale)
         sampler = ComfySampler(model, clip, vae, prompt, sampling, guidance == "paper")
-        settings = GuidanceSettings(guidance, neighbours, consistency, refine, paper)
-        return io.NodeOutput(edit_views(views, matches, sampler, comfy_host(), settings, seed))
+        settings = GuidanceSettings(
+            guidance, neighbours, consistency, refine, paper, reshape=reshape
+        )
+        return edit_or_try(views, matches, sampler, settings, seed, anchors, tries)
 
 
 class PaperGuidance(io.ComfyNode):
@@ -145,7 +151,7 @@ class PaperGuidance(io.ComfyNode):
             display_name="Paper Guidance Settings",
             category=CATEGORY,
             description='The settings of "paper" guidance. The defaults are the published ones.',
-            inputs=[_setting(PaperSettings, *setting) for setting in settings],
+            inputs=[w.setting(PaperSettings, *row) for row in settings],
             outputs=[PaperSocket.Output("paper")],
         )
 

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 import folder_paths
 
 from ..mvedit_core.capture.folder import walk
-from ..mvedit_core.capture.loading import CAMERA_SUFFIXES
+from ..mvedit_core.capture.loading import CAMERA_FILES, CAMERA_SUFFIXES
+from ..mvedit_core.capture.pictures import SUFFIXES
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.files import stamp, unquoted
 from ..mvedit_core.store import digest
@@ -63,9 +65,32 @@ def listing(wanted: Callable[[Path], bool]) -> list[str]:
     names = set()
     for root, ending in _roots():
         level = [root]
-        for _ in range(_LISTED_DEPTH + 1):
-            found = set(filter(wanted, level))
-            names |= {path.relative_to(root).as_posix() + ending for path in found}
-            folders = [path for path in level if path not in found and os.path.isdir(path)]
-            level = [child for folder in folders for child in folder.glob("[!.]*")]
+        for _ in range(_LISTED_DEPTH):
+            level = [child for folder in level for child in folder.glob("[!.]*")]
+            names |= {path.relative_to(root).as_posix() + ending for path in filter(wanted, level)}
+            level = [path for path in level if os.path.isdir(path) and not has_cameras(path)]
     return sorted(names)
+
+
+def has_cameras(folder: Path) -> bool:
+    signs = (*CAMERA_FILES, "sparse", "colmap/sparse", "cameras.bin", "cameras.txt")
+    return any(os.path.exists(folder / sign) for sign in signs)
+
+
+def has_pictures(path: Path) -> bool:
+    if not os.path.isdir(path):
+        return False
+    return any(
+        entry.name == "images" or entry.suffix.lower() in SUFFIXES for entry in path.glob("*")
+    )
+
+
+def new_output(prefix: str, ending: str) -> Path:
+    """An unused, numbered name in the output folder."""
+    folder, stem, counter, *_ = folder_paths.get_save_image_path(
+        prefix, folder_paths.get_output_directory()
+    )
+    names = (
+        Path(os.path.abspath(folder), f"{stem}_{number:05}_{ending}") for number in count(counter)
+    )
+    return next(name for name in names if not os.path.lexists(name))

@@ -10,6 +10,8 @@ import comfy.utils
 import folder_paths
 import torch
 from comfy.model_patcher import ModelPatcher
+from comfy_execution.utils import get_executing_context
+from server import PromptServer
 from torch import Tensor, nn
 
 from ..mvedit_core.host import Host
@@ -38,6 +40,12 @@ class ComfyProgress(Progress):
         if self._bar:
             preview = ("JPEG", to_pil(image), _PREVIEW_SIZE)
             self._bar.update_absolute(self._bar.current, preview=preview)
+
+    def say(self, text: str) -> None:
+        super().say(text)
+        if running := get_executing_context():
+            server = PromptServer.instance
+            server.send_progress_text(text, running.node_id, server.client_id)
 
     def poll(self) -> None:
         memory.throw_exception_if_processing_interrupted()

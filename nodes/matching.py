@@ -6,6 +6,7 @@ from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.matching.depth import match_by_depth
+from ..mvedit_core.matching.flow import FlowMatcher
 from ..mvedit_core.matching.match import MIN_CONFIDENCE
 from ..mvedit_core.matching.matches import match_views
 from ..mvedit_core.matching.roma import RoMaMatcher, Scene
@@ -50,19 +51,41 @@ class DepthMatch(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return io.Schema(
             node_id="MVEditDepthMatch",
-            display_name="Match Views (Splat Depth)",
+            display_name="Match Views (Depth)",
             category=CATEGORY,
-            description="Dense matches through the splat's depth. It needs no weights.",
+            description="Dense matches through a splat's depth, or the views' own.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                io.Splat.Input("splat", tooltip="The unedited splat."),
+                io.Splat.Input(
+                    "splat",
+                    optional=True,
+                    tooltip="The unedited splat, unless the views bring depth.",
+                ),
             ],
             outputs=[MatchesSocket.Output("matches")],
         )
 
     @classmethod
-    def execute(cls, views: Views, splat: Types.SPLAT) -> io.NodeOutput:
-        return io.NodeOutput(match_by_depth(views, from_splat(splat), comfy_host()))
+    def execute(cls, views: Views, splat: Types.SPLAT | None = None) -> io.NodeOutput:
+        return io.NodeOutput(match_by_depth(views, splat and from_splat(splat), comfy_host()))
 
 
-NODES = [RoMaMatch, DepthMatch]
+class FlowMatch(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditFlowMatch",
+            display_name="Match Views (Optical Flow)",
+            category=CATEGORY,
+            description="Dense matches between neighbouring views, with no weights and no splat.",
+            inputs=[ViewsSocket.Input("views", tooltip="The unedited views.")],
+            outputs=[MatchesSocket.Output("matches")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views) -> io.NodeOutput:
+        host = comfy_host()
+        return io.NodeOutput(match_views(views, FlowMatcher(host), host))
+
+
+NODES = [RoMaMatch, DepthMatch, FlowMatch]

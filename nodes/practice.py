@@ -8,7 +8,7 @@ from comfy import latent_formats, model_base, supported_models_base
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
 
-from ..mvedit_core.editors.practice.editor import encode_instruction, load_networks
+from ..mvedit_core.editors.practice.editor import PracticeEditor, encode_instruction, load_networks
 from ..mvedit_core.editors.practice.networks import FACTOR, LATENT_CHANNELS, betas
 from .host import managed
 
@@ -24,6 +24,8 @@ class _Config(supported_models_base.BASE):
 
 
 class PracticeModel(model_base.SD15_instructpix2pix):
+    trained_size = PracticeEditor.size
+
     def __init__(self, denoiser: nn.Module) -> None:
         super().__init__(_Config({"disable_unet_model_creation": True}))
         self.diffusion_model = denoiser
@@ -64,6 +66,8 @@ class PracticeVAE:
 
     def spacial_compression_encode(self) -> int:
         return FACTOR
+
+    spacial_compression_decode = spacial_compression_encode
 
     def encode(self, pixels: Tensor) -> Tensor:  # [B, H, W, 3] -> [B, 8, H/4, W/4]
         height, width = (side - side % FACTOR for side in pixels.shape[1:3])

@@ -7,6 +7,7 @@ from comfy_api.latest import Types, io
 from torch import Tensor
 
 from ..mvedit_core.capture.camera import Camera
+from ..mvedit_core.capture.views import Views
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.splats.gaussians import Gaussians
 
@@ -36,3 +37,13 @@ def to_batch(pictures: Iterable[Tensor], cameras: list[Camera], channels: int) -
     for slot, picture in zip(batch, pictures, strict=True):
         slot[: picture.shape[1], : picture.shape[2]] = picture.movedim(0, -1)
     return batch
+
+
+def masks_of(views: Views, layer: str) -> Tensor:  # [B, H, W]
+    """0 for a view that has no such layer."""
+    found = (view.layers().get(layer, torch.zeros(1, 1, 1)) for view in views)
+    return to_batch(found, views.cameras, 1)[..., 0]
+
+
+def pictures_in(batches: Iterable[Tensor]) -> list[Tensor]:  # [B, H, W, C] each -> [C, H, W] each
+    return [image.movedim(-1, 0).float().cpu() for batch in batches for image in batch]

@@ -1,16 +1,12 @@
-"""Nodes that load, train and save splats."""
+"""Nodes that load, train and blend splats."""
 
-import os
-from itertools import count
-from pathlib import Path
 from typing import Any, get_args
 
-import folder_paths
 from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.splats.blending import blend
-from ..mvedit_core.splats.files import FORMATS, read_stored_splat, write_splat
+from ..mvedit_core.splats.files import FORMATS, read_stored_splat
 from ..mvedit_core.splats.finetuning import FinetuneSettings, Geometry, ScheduleName, finetune_splat
 from ..mvedit_core.splats.training import train_splat
 from . import folders
@@ -145,46 +141,4 @@ class BlendSplats(io.ComfyNode):
         return io.NodeOutput(to_splat(blend(from_splat(original), from_splat(edited), amount)))
 
 
-class ExportPLY(io.ComfyNode):
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return io.Schema(
-            node_id="ExportPLY",
-            display_name="Export Splat (PLY)",
-            category=CATEGORY,
-            description="Saves a standard 3DGS PLY, or a smaller format, in the output folder.",
-            is_output_node=True,
-            inputs=[
-                io.Splat.Input("splat", tooltip="The splat to save."),
-                io.String.Input(
-                    "filename_prefix",
-                    default="mvedit/splat",
-                    tooltip="Its place in the output folder. A counter is added.",
-                ),
-                io.Combo.Input(
-                    "format",
-                    list(FORMATS),
-                    optional=True,
-                    tooltip="ply keeps every value. The others are smaller, and round them.",
-                ),
-            ],
-            outputs=[io.File3DSplatAny.Output("model_3d", tooltip="For ComfyUI's Preview Splat.")],
-        )
-
-    @classmethod
-    def execute(
-        cls, splat: Types.SPLAT, filename_prefix: str, format: str = "ply"
-    ) -> io.NodeOutput:
-        output = folder_paths.get_output_directory()
-        folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(
-            filename_prefix, output
-        )
-        names = (Path(folder, f"{stem}_{number:05}_.{format}") for number in count(counter))
-        path = next(name for name in names if not os.path.lexists(name))
-        comfy_host().progress.wait_for(lambda: write_splat(from_splat(splat), path))
-        saved = {"filename": path.name, "subfolder": subfolder, "type": "output"}
-        shown = {"3d": [saved], "text": [Path("output", subfolder, path.name).as_posix()]}
-        return io.NodeOutput(Types.File3D(str(path)), ui=shown)
-
-
-NODES = [LoadSplat, TrainSplat, SplatFinetune, BlendSplats, ExportPLY]
+NODES = [LoadSplat, TrainSplat, SplatFinetune, BlendSplats]

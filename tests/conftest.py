@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,7 +12,7 @@ from hypothesis import settings
 
 from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.garden.scene import garden_views
-from mvedit_core.host import Host
+from mvedit_core.host import Host, home
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.progress import Progress
 from mvedit_core.splats.files import write_splat
@@ -108,7 +110,24 @@ def random_roma(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(captures, shared_host, tmp_path_factory):
     VGG16.fetch(shared_host)  # once for all runs, and not into each server's own folder
-    helpers = [Path(__file__).with_name("comfy_helper_nodes.py")]
+    helpers = [Path(__file__).with_name(f"comfy_{kind}_nodes.py") for kind in ("helper", "model")]
     options = [] if torch.cuda.is_available() else ["--cpu"]
     with serve(tmp_path_factory.mktemp("comfyui"), captures, helpers, options) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def mvedit(tmp_path_factory, shared_host):
+    folder = tmp_path_factory.mktemp("home")
+    VGG16.fetch(shared_host)
+    (folder / "models").symlink_to(home() / "models")
+
+    def run(*arguments, fails=False):
+        command = [Path(sys.executable).with_name("mvedit"), *map(str, arguments)]
+        environment = os.environ | {"MVEDIT_HOME": str(folder)}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert (done.returncode != 0) == fails, done.stderr[-2000:]
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from mvedit_core.garden.scene import exact_depth
+from mvedit_core.evaluation import warp_psnr
+from mvedit_core.garden.scene import exact_depth, exact_match
 from mvedit_core.host import Host
 from mvedit_core.images import psnr
 from mvedit_core.splats.rasterisers import render
@@ -61,3 +62,21 @@ def near_the_cottage(view):
     """[1, H, W]"""
     points = view.camera.unproject(exact_depth(view.camera))
     return (points[..., [0, 2]].norm(dim=-1) < 1.2)[None].float()
+
+
+def near(view, place, radius):
+    """[1, H, W]: 1 where the view shows a point within `radius` of that place in the garden."""
+    points = view.camera.unproject(exact_depth(view.camera))
+    return ((points - torch.as_tensor(place)).norm(dim=-1) < radius)[None].float()
+
+
+def agreement(sets, views):
+    """Each set's warp PSNR between views that follow each other, by the garden's exact matches."""
+    pairs = [(a, a + 1, exact_match(*views.cameras[a : a + 2])) for a in range(len(views) - 1)]
+    return warp_psnr(sets, pairs)
+
+
+def as_views(views, images, host):
+    """The views with these pictures, as they are."""
+    found = dict(zip(views, images, strict=True))
+    return repainted(views, host, found.get)

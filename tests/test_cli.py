@@ -1,10 +1,6 @@
 """The `mvedit` command, as a user runs it."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import av
 import pytest
@@ -16,29 +12,10 @@ from scenes import near_the_cottage, similarity, transformed
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.pictures import save_picture
 from mvedit_core.evaluation import guards, warp_psnr
-from mvedit_core.host import home
 from mvedit_core.images import box_blur, from_pil, psnr, resize
 from mvedit_core.splats.files import read_splat, write_splat
-from mvedit_core.weights import VGG16
 
 PRACTICE = ("--model", "practice", "--matcher", "depth", "--prompt", "splash it with paint")
-
-
-@pytest.fixture(scope="module")
-def mvedit(tmp_path_factory, shared_host):
-    folder = tmp_path_factory.mktemp("home")
-    VGG16.fetch(shared_host)
-    (folder / "models").symlink_to(home() / "models")
-
-    def run(*arguments, fails=False):
-        command = [Path(sys.executable).with_name("mvedit"), *map(str, arguments)]
-        environment = os.environ | {"MVEDIT_HOME": str(folder)}
-        done = subprocess.run(command, capture_output=True, text=True, env=environment)
-        assert (done.returncode != 0) == fails, done.stderr[-2000:]
-        assert "Traceback" not in done.stderr
-        return done.stderr if fails else done.stdout
-
-    return run
 
 
 def test_inspect(mvedit, captures, garden, garden_splat):
@@ -158,7 +135,7 @@ def test_convert_copies_a_splat_but_never_over_a_file(mvedit, captures, tmp_path
 
 def test_a_mistake_is_one_message_and_leaves_nothing(mvedit, captures, tmp_path):
     garden, out = captures / "garden", ("--out", tmp_path / "out")
-    assert "has no cameras" in mvedit("edit", garden / "images", *PRACTICE, *out, fails=True)
+    assert "holds no photos" in mvedit("edit", tmp_path, *PRACTICE, *out, fails=True)
     assert "already exists" in mvedit("edit", garden, *PRACTICE, "--out", garden, fails=True)
     message = mvedit("edit", garden, *PRACTICE[:-1], "add a dragon", *out, fails=True)
     assert "make it snowy" in message.splitlines()[-1]

@@ -7,7 +7,8 @@ from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.evaluation import guards, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
-from mvedit_core.guidance.refine import refined
+from mvedit_core.guidance.descent import descend
+from mvedit_core.guidance.loss import target_loss
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.guidance.target import Neighbour, warped_target
 from mvedit_core.images import box_blur, psnr
@@ -79,5 +80,7 @@ def test_refinement_descends_on_lpips_with_the_targets_features_kept(garden, hos
     stock = lpips(codec.decode(start)[None], target[None])[0]
     torch.testing.assert_close(distance(codec.decode(start)), stock)
     with torch.inference_mode():
-        better = refined(start, target, everywhere, codec.decode, lpips, 8, host.progress)
+        better = descend(
+            start, codec.decode, target_loss(target, everywhere, lpips), 8, host.progress
+        )
     assert distance(codec.decode(better)) < 0.9 * distance(codec.decode(start))

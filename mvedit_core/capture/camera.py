@@ -1,5 +1,6 @@
 """Pinhole cameras: x right, y down, z forward, and the first pixel's centre at (0.5, 0.5)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,12 @@ class Camera:
     cx: float
     cy: float
     world_to_camera: np.ndarray  # [4, 4] float64
+    is_known: bool = True  # if not, only the size is real
+
+    @classmethod
+    def unknown(cls, width: int, height: int) -> "Camera":
+        focal = 1.2 * max(width, height)
+        return cls(width, height, focal, focal, width / 2, height / 2, np.eye(4), False)
 
     @property
     def key(self) -> str:
@@ -51,12 +58,19 @@ class Camera:
     def resized(self, width: int, height: int) -> "Camera":
         x, y = width / self.width, height / self.height
         fx, fy, cx, cy = self.fx * x, self.fy * y, self.cx * x, self.cy * y
-        return Camera(width, height, fx, fy, cx, cy, self.world_to_camera)
+        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
     def capped(self, size: int) -> "Camera":
         """With a long side of at most `size`. Never enlarges."""
         scale = min(1, size / max(self.width, self.height))
         return self.resized(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
+
+    def cropped_to(self, width: int, height: int) -> "Camera":
+        """The largest centred part of the picture that has this shape, at this size."""
+        scale = max(width / self.width, height / self.height)
+        cx = scale * (self.cx - self.width / 2) + width / 2
+        cy = scale * (self.cy - self.height / 2) + height / 2
+        return replace(self.zoomed(scale), width=width, height=height, cx=cx, cy=cy)
 
     def zoomed(self, factor: float) -> "Camera":
         return replace(self, fx=self.fx * factor, fy=self.fy * factor)
@@ -67,7 +81,14 @@ class Camera:
             return self
         pose = self.world_to_camera[[1, 0, 2, 3]] * np.array([[1], [-1], [1], [1]])
         once = Camera(
-            self.height, self.width, self.fy, self.fx, self.cy, self.width - self.cx, pose
+            self.height,
+            self.width,
+            self.fy,
+            self.fx,
+            self.cy,
+            self.width - self.cx,
+            pose,
+            self.is_known,
         )
         return once.turned(quarters - 1)
 
@@ -135,11 +156,12 @@ def separations(cameras: list[Camera]) -> np.ndarray:  # [N, N]
     return cdist(poses, poses)
 
 
-def spread_order(distances: np.ndarray) -> np.ndarray:  # [N, N] -> [N]
-    """From the most central viewpoint, each next one as far as can be from all before it."""
-    order = [int(distances.sum(1).argmin())]
-    gaps = distances[order[0]].copy()
-    for _ in range(len(distances) - 1):
+def spread_order(distances: np.ndarray, first: Sequence[int] = ()) -> np.ndarray:  # [N, N] -> [N]
+    """From `first`, or the most central viewpoint, each next one as far as can be from the rest."""
+    order = list(first) or [int(distances.sum(1).argmin())]
+    gaps = distances[order].min(0)
+    gaps[order] = -1
+    for _ in range(len(distances) - len(order)):
         gaps[order[-1]] = -1
         order.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, distances[order[-1]])

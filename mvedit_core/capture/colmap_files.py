@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import parsing
+from .camera import Camera
 from .lens import unit_camera
 from .points import finite_points
 from .views import Points
@@ -21,6 +22,7 @@ from .views import Points
 _CAMERA, _IMAGE, _COUNT = struct.Struct("<IiQQ"), struct.Struct("<I7dI"), struct.Struct("<Q")
 _POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8")])
 _KEYPOINT_BYTES, _SIGHTING_BYTES = 24, 8
+_PINHOLE = 1
 
 
 class StoredCamera(NamedTuple):
@@ -128,3 +130,31 @@ def read_points3d(path: Path) -> Points:
             return finite_points(table["xyz"], table["rgb"])
         rows = np.fromiter((line.split(maxsplit=7)[1:7] for line in _lines(path)), (float, 6))
         return finite_points(rows[:, :3], rows[:, 3:])
+
+
+def write_model(cameras: dict[str, Camera], points: Points, folder: Path) -> None:
+    """A binary model of pinhole cameras, by their photos' names. It has no keypoints."""
+    from scipy.spatial.transform import Rotation
+
+    lenses, images = [_COUNT.pack(len(cameras))], [_COUNT.pack(len(cameras))]
+    for number, (name, camera) in enumerate(cameras.items(), start=1):
+        lenses.append(_CAMERA.pack(number, _PINHOLE, camera.width, camera.height))
+        lenses.append(struct.pack("<4d", camera.fx, camera.fy, camera.cx, camera.cy))
+        pose = camera.world_to_camera
+        turn = np.roll(Rotation.from_matrix(pose[:3, :3]).as_quat(), 1)
+        images += [
+            _IMAGE.pack(number, *turn, *pose[:3, 3], number),
+            name.encode(),
+            b"\0",
+            _COUNT.pack(0),
+        ]
+    table = np.zeros(len(points), [*_POINT.descr, ("sightings", "<u8")])
+    table["id"], table["xyz"], table["rgb"] = (
+        range(1, len(points) + 1),
+        points.positions,
+        points.colours,
+    )
+    folder.mkdir(parents=True)
+    (folder / "cameras.bin").write_bytes(b"".join(lenses))
+    (folder / "images.bin").write_bytes(b"".join(images))
+    (folder / "points3D.bin").write_bytes(_COUNT.pack(len(points)) + table.tobytes())

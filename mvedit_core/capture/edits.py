@@ -1,31 +1,49 @@
-"""Loading a capture together with edits of its photos that lie in a folder."""
+"""Views together with edits of them that were made elsewhere."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torch import Tensor
+
 from ..errors import MVEditError
 from ..host import Host
-from .loading import load_views, read_capture
+from ..placement import size_of
+from ..store import Scratch
+from .loading import edit_layers, load_views, read_capture
 from .pictures import read_header
 from .stored import Capture
-from .transforms import FILENAME
 from .views import Views, stem_of
 
 
-def load_edits(capture: Capture, folder: Path, host: Host, size: int) -> tuple[Views, list[str]]:
+def _is_output(folder: Path) -> bool:
+    """Its pictures are undistorted and upright already."""
+    signs = (folder / "report.json", folder.with_name(f"{folder.name}.json"))  # a job's, a node's
+    return (folder / "images").is_dir() and any(sign.exists() for sign in signs)
+
+
+def load_edits(
+    capture: Capture | None, folder: Path, host: Host, size: int
+) -> tuple[Views, list[str]]:
     """The edited views, at no more than their own size, and what a user should be told.
 
-    The folder holds pictures aligned with the photos as stored, or is the output of an edit.
+    The folder holds pictures named like the photos, or is the output of an edit.
     """
-    root = (
-        folder.parent
-        if folder.name == "images" and (folder.parent / "report.json").exists()
-        else folder
-    )
-    is_output = (root / FILENAME).exists() and (root / "report.json").exists()
+    if capture is None:
+        raise MVEditError(
+            "A folder of edits goes with a capture that was loaded from disk. Save these views as "
+            "a capture, and load that."
+        )
+    root = folder.parent if folder.name == "images" and _is_output(folder.parent) else folder
+    is_output = _is_output(root)
     edits = read_capture(root, host) if is_output else capture.with_pictures(folder)
-    size = min(size, max(max(read_header(photo.path)[0]) for photo in edits.photos))
+    size = min(size, max(max(read_header(photo.edit or photo.path)[0]) for photo in edits.photos))
     found = {view.stem: view for view in load_views(edits, host, size)}
+    if edits.has_cameras != capture.has_cameras:  # such as an edit of bare photos
+        found = {
+            view.stem: view
+            for view in load_views(capture.with_pictures(root / "images"), host, size)
+        }
     kept = [photo for photo in capture.photos if stem_of(photo.name) in found]
     photos = load_views(replace(capture, photos=kept), host, size)
     pairs = [(photo, found[photo.stem]) for photo in photos]
@@ -36,3 +54,20 @@ def load_edits(capture: Capture, folder: Path, host: Host, size: int) -> tuple[V
     items = tuple(replace(edit, camera=photo.camera) for photo, edit in pairs)
     notes = [f"{len(kept)} of the {len(capture.photos)} photos have an edit."]
     return replace(photos, items=items, unedited=photos), notes * (len(kept) < len(capture.photos))
+
+
+def with_edits(views: Views, pictures: Sequence[Tensor], host: Host) -> Views:  # [C, h, w] each
+    """The views with these pictures, one for each, aligned and in their place."""
+    if len(pictures) != len(views):
+        raise MVEditError(
+            f"There are {len(pictures)} pictures for {len(views)} views. Give one for each, in "
+            "order, or name the views that they belong to."
+        )
+    scratch, photos, edited = Scratch(host.temporary_folder), views.unedited or views, []
+    batch = max(c.width for c in views.cameras), max(c.height for c in views.cameras)
+    for view, picture in zip(host.progress.track("Aligning", photos.items), pictures, strict=True):
+        if size_of(picture) == batch:  # in which smaller views are padded
+            picture = picture[:, : view.camera.height, : view.camera.width]
+        layers = edit_layers(picture.float().cpu(), view.image(), f"The edit of {view.name}")
+        edited.append(view.with_layers(layers, scratch))
+    return replace(photos, items=tuple(edited), unedited=photos)

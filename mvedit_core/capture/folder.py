@@ -47,7 +47,7 @@ class Folder:
             self._loosely[_folded(stem_of(name))].append(name)
         tops = {name.split("/")[0] for name in self.photos}
         # Full size first, then images_2, images_4 and so on.
-        self._image_folders = sorted(
+        self.image_folders = sorted(
             filter(_IMAGE_FOLDER.fullmatch, tops), key=lambda n: (len(n), n)
         )
 
@@ -70,14 +70,14 @@ class Folder:
         return None
 
     def find_photo(self, written: str) -> str | None:
-        folders, written = (*self._image_folders, ""), written.strip()
+        folders, written = (*self.image_folders, ""), written.strip()
         bare = short_name(PureWindowsPath(written).as_posix())
         as_written = self.find(written) if bare != PureWindowsPath(written).as_posix() else None
         return as_written or self.find(bare, folders)
 
     def in_first_image_folder(self) -> list[str]:
         """The photos of the largest size that is there, by name."""
-        return sorted(n for n in self.photos if [n.rpartition("/")[0]] == self._image_folders[:1])
+        return sorted(n for n in self.photos if [n.rpartition("/")[0]] == self.image_folders[:1])
 
     def inner(self) -> "Folder | None":
         """The one folder that this holds, as when a capture was zipped with its own folder."""

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from torch import Tensor
 from .. import limits
 from ..errors import MVEditError, parsing
 from ..host import Host
-from ..images import sample, to_bytes
+from ..images import resize, sample, to_bytes
+from ..locating import aligned_edit
+from ..placement import size_of
 from ..store import Store, Tensors, digest
+from . import video
 from .archive import unpack
+from .bare import read_photos
 from .camera import Camera
 from .colmap import MODEL_FILE, read_colmap
 from .dataparser import frames_in
@@ -22,7 +27,7 @@ from .folder import Folder
 from .inria import read_inria
 from .lens import Lens
 from .llff import read_llff
-from .pictures import read_picture
+from .pictures import read_header, read_picture, same_shape
 from .stored import Capture, Photo
 from .transforms import FILENAME, read_transforms
 from .views import View, Views
@@ -36,7 +41,7 @@ CAMERA_FILES = (FILENAME, _COLMAP, "transforms_train.json", "cameras.json", "pos
 
 
 def read_capture(path: Path, host: Host | None = None) -> Capture:
-    """Read the cameras of a capture, given its folder, its zip or the camera file to use."""
+    """From a folder, a zip, a video or the camera file to use. It may have no cameras."""
     host, suffix = host or Host(), path.suffix.lower()
     if not path.exists():
         raise MVEditError(f"{path} does not exist.")
@@ -47,19 +52,29 @@ def read_capture(path: Path, host: Host | None = None) -> Capture:
     if suffix == ".zip":
         folder = unpack(path, host)
         return host.progress.wait_for(lambda: _read_folder(folder, path))
-    raise MVEditError(f"{path} is not a capture. Give its folder, or a zip of that.")
+    if suffix in video.SUFFIXES:
+        return video.read_video(path, host)
+    raise MVEditError(
+        f"{path} is not a capture. Give a folder of photos, a zip of that, or a video."
+    )
 
 
 def _read_folder(folder: Folder, given: Path) -> Capture:
     has_model = any(map(MODEL_FILE.fullmatch, folder.files))
     found = [n for n in CAMERA_FILES if n in folder.files or (n == _COLMAP and has_model)]
     if not found:
-        if inner := folder.inner():
+        names = {name: name.rpartition("/")[2] for name in folder.files}
+        deeper = [
+            n for n, last in names.items() if last in CAMERA_FILES or MODEL_FILE.fullmatch(last)
+        ]
+        if (deeper or all("/" in name for name in folder.photos)) and (inner := folder.inner()):
             return _read_folder(inner, given)
-        raise MVEditError(
-            f"{given} has no cameras. Beside its images folder, a capture holds a COLMAP model in "
-            f"sparse/0, or one of {', '.join(n for n in CAMERA_FILES if n != _COLMAP)}."
-        )
+        if deeper:
+            raise MVEditError(
+                f"{given} has no cameras of its own, but holds {deeper[0]}. Give the folder of one "
+                "capture, with its camera files beside its images folder."
+            )
+        return read_photos(folder, given)
     capture = _read_cameras(folder, found[0])
     found += [n for n in ("transforms_val.json", "transforms_test.json") if n in folder.files]
     if found[1:]:
@@ -86,20 +101,31 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
         raise MVEditError(f"A size of {size} is too small. Use at least {MIN_SIZE}.")
     pool = ThreadPoolExecutor(min(8, torch.get_num_threads()))
     try:
-        jobs = [pool.submit(_view, photo, size, host.store) for photo in capture.photos]
+        jobs = [pool.submit(_loaded, photo, size, host.store) for photo in capture.photos]
         views = tuple(job.result() for job in host.progress.track("Loading photos", jobs))
     finally:
         pool.shutdown(cancel_futures=True)
-    return Views(views, capture.points, frames=frames_in(capture.folder.root, capture.applied))
+    frames = frames_in(capture.folder.root, capture.applied)
+    return Views(views, capture.points, frames=frames, capture=capture)
 
 
-def _view(photo: Photo, size: int, store: Store) -> View:
+def _loaded(photo: Photo, size: int, store: Store) -> View:
+    def original() -> View:
+        return _view(replace(photo, edit=None), max(photo.camera.width, photo.camera.height))
+
+    fresh = _view(photo, size)
+    view = replace(fresh, read=lambda: store.get(fresh.key, fresh.read), original=original)
+    view.read()  # a damaged photo is reported now, and not minutes into the job
+    return view
+
+
+def _view(photo: Photo, size: int) -> View:
     small = photo.camera.capped(size)
     shape = (small.width, small.height, small.fx, small.fy, small.cx, small.cy)
     zoom = 1.0 if photo.lens.is_pinhole else _undistortion(photo.lens, shape)[0]
     camera = small.zoomed(zoom).turned(photo.turns)
 
-    files = (photo.path, photo.mask, photo.selection)
+    files = (photo.path, photo.mask, photo.selection, *[photo.edit] * bool(photo.edit))
 
     def current_key() -> str:
         with parsing(photo.path):
@@ -119,9 +145,7 @@ def _view(photo: Photo, size: int, store: Store) -> View:
                 )
         return {kind: to_bytes(layer).rot90(photo.turns, (1, 2)) for kind, layer in layers.items()}
 
-    view = View(photo.name, camera, key, lambda: store.get(key, build))
-    view.read()  # a damaged photo is reported now, and not minutes into the job
-    return view
+    return View(photo.name, camera, key, build)
 
 
 @lru_cache(maxsize=2)  # most captures have one lens
@@ -136,11 +160,29 @@ def _decode(photo: Photo, size: tuple[int, int]) -> Tensors:  # each [C, H, W]
     layers = {"image": colour[:3]}
     if len(colour) == 4 and (alpha := colour[3:]).min() < 1:
         layers = {"image": 1 - alpha * (1 - colour[:3]), "alpha": alpha}
+    if photo.edit:
+        layers |= _read_edit(photo.edit, layers["image"], photo.turns)
     if photo.mask:
         layers["mask"] = _read_mask(photo.mask, size)
     if photo.selection:
         layers["selection"] = _read_mask(photo.selection, size)
     return layers
+
+
+def _read_edit(path: Path, photo: Tensor, turns: int) -> Tensors:  # [3, H, W]
+    stored = Camera.unknown(*read_header(path)[0])
+    if not same_shape(size := size_of(photo), (stored.width, stored.height)):
+        small = stored.capped(3 * max(size) // 2)
+        size = (small.width, small.height)
+    return edit_layers(read_picture(path, size), photo, path, turns)
+
+
+def edit_layers(edit: Tensor, photo: Tensor, name: object, turns: int = 0) -> Tensors:
+    """For an edit [3 or 4, h, w] of a photo [3, H, W]. The photo shows where it is transparent."""
+    if len(edit) == 4:
+        edit = resize(photo, *size_of(edit)).lerp(edit[:3], edit[3:])
+    image, covered = aligned_edit(edit, photo, name, turns)
+    return {"image": image} | ({} if covered.all() else {"unseen": 1 - covered})
 
 
 def _read_mask(path: Path, size: tuple[int, int]) -> Tensor:  # [1, H, W]

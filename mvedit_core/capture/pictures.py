@@ -65,6 +65,12 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
         return _header(image)
 
 
+def read_focal_length(path: Path) -> object:
+    """As EXIF has it, or None."""
+    with _opened(path) as image:
+        return Image.Image.getexif(image).get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLength)
+
+
 def same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
     """Whether one (width, height) is the other resized, to within a pixel of rounding."""
     (width, height), large = sorted([a, b])

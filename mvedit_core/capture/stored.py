@@ -26,6 +26,7 @@ class Photo:
     mask: Path | None
     folder: Folder  # keeps an unpacked zip on disk
     selection: Path | None = None
+    edit: Path | None = None  # a picture that is shown in its place, once aligned with it
 
 
 @dataclass
@@ -39,6 +40,10 @@ class Capture:
     notes: list[str] = field(default_factory=list)
     # [4, 4], from COLMAP's world to that of these cameras.
     applied: np.ndarray = field(default_factory=lambda: np.eye(4))
+
+    @property
+    def has_cameras(self) -> bool:
+        return all(photo.camera.is_known for photo in self.photos)
 
     def locate(self, written: str) -> str | None:
         """The file for a name in a camera file. A missing one is recorded as skipped."""
@@ -81,7 +86,7 @@ class Capture:
             stem = stem_of(photo.name).casefold()
             if stem in stems:
                 raise MVEditError(
-                    f"Two cameras have photos that would be saved under one name: {stems[stem]} "
+                    f"Two photos would be saved under one name: {stems[stem]} "
                     f"and {photo.name}. Rename or remove one."
                 )
             stems[stem] = photo.name
@@ -102,9 +107,9 @@ class Capture:
         return replace(self, photos=photos, notes=self.notes + notes)
 
     def with_pictures(self, path: Path) -> "Capture":
-        """With the pictures in that folder, which are aligned with the photos, in their place."""
+        """With the pictures in that folder, which are edits of the photos, in their place."""
         found = self._named_alike(path)
-        photos = [replace(p, path=found[p.name]) for p in self.photos if p.name in found]
+        photos = [replace(p, edit=found[p.name]) for p in self.photos if p.name in found]
         missing = {p.name: f"it is not in {path}" for p in self.photos if p.name not in found}
         return replace(self, photos=photos, skipped=self.skipped | missing)
 

@@ -106,9 +106,12 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
         if "mask" in layers:
             frame["mask_path"] = f"masks/{view.stem}.png"
             save_picture(layers["mask"], folder / frame["mask_path"])
-        if "selection" in layers:
-            save_picture(layers["selection"], folder / f"selections/{view.stem}.png")
+        for kind, place in (("selection", "selections"), ("unseen", "unseen")):
+            if kind in layers:
+                save_picture(layers[kind], folder / f"{place}/{view.stem}.png")
         frames.append(frame)
+    if not views.has_cameras:
+        return
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
     if len(views.points):
         document["ply_file_path"] = "sparse_pc.ply"

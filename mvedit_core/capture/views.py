@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from ..errors import MVEditError
 from ..images import to_bytes
 from ..store import Scratch, Tensors, digest
 from .camera import Camera, separations, spread_order
+from .looks import separations_by_looks
+from .picking import pick
+
+if TYPE_CHECKING:
+    from .stored import Capture
+
+_DEPTH_POINTS = 60_000
 
 
 def as_shown(image: Tensor, alpha: Tensor, layers: Tensors) -> Tensor:  # [3, H, W], [1, H, W]
@@ -37,9 +48,11 @@ class View:
     camera: Camera
     key: str  # a digest of the pixels and the camera
     # uint8 layers: "image" [3, H, W], shown on white; perhaps these, each [1, H, W]: "alpha";
-    # "mask", 0 where training ignores a pixel; "selection", which an edit keeps to; and "weight",
-    # an edited pixel's in fine-tuning.
+    # "mask", 0 where training ignores a pixel; "selection", which an edit keeps to; "weight", an
+    # edited pixel's in fine-tuning; and "unseen", 1 where no editor or anchor made the edit.
     read: Callable[[], Tensors]
+    depth: Callable[[], Tensors] | None = None  # reads "depth" [H, W]; 0 where it is not known
+    original: "Callable[[], View] | None" = None  # the photo, at its own resolution
 
     @classmethod
     def from_layers(cls, name: str, camera: Camera, layers: Tensors, scratch: Scratch) -> "View":
@@ -58,7 +71,8 @@ class View:
         return self.read()["image"] / 255
 
     def with_layers(self, layers: Tensors, scratch: Scratch) -> "View":
-        return self.from_layers(self.name, self.camera, self.layers() | layers, scratch)
+        new = self.from_layers(self.name, self.camera, self.layers() | layers, scratch)
+        return replace(self, key=new.key, read=new.read)
 
     def with_image(self, image: Tensor, scratch: Scratch) -> "View":  # [3, H, W]
         return self.with_layers({"image": image}, scratch)
@@ -70,6 +84,8 @@ class Views:
     points: Points = field(default_factory=Points)
     unedited: "Views | None" = None  # what these are edits of
     frames: tuple[np.ndarray, ...] = ()  # [4, 4] each: where the files say that a splat may be
+    capture: "Capture | None" = None  # what they were loaded from
+    why_not: str = "Have them recovered when the photos are loaded."  # if they have no cameras
 
     def __len__(self) -> int:
         return len(self.items)
@@ -93,19 +109,57 @@ class Views:
         return max(max(camera.width, camera.height) for camera in self.cameras)
 
     @property
-    def cameras_key(self) -> str:
-        """The same for a set of views and for its edits."""
-        return digest(*(camera.key for camera in self.cameras))
+    def has_cameras(self) -> bool:
+        return all(camera.is_known for camera in self.cameras)
+
+    @cached_property
+    def separations(self) -> np.ndarray:  # [N, N]
+        """How unlike each two views are: by their cameras, or else by their looks and order."""
+        if self.has_cameras:
+            return separations(self.cameras)
+        return separations_by_looks(view.image() for view in self)
+
+    def require_cameras(self) -> None:
+        if not self.has_cameras:
+            raise MVEditError(f"This step needs cameras, and the views have none. {self.why_not}")
 
     def subset(self, indices: list[int]) -> "Views":
         unedited = self.unedited and self.unedited.subset(indices)
         return replace(self, items=tuple(self[index] for index in indices), unedited=unedited)
 
-    def covering(self, count: int | None) -> "Views":
+    def places_of(self, others: "Views | None") -> dict[int, View]:
+        """The others, by the place of the view here that each is a version of."""
+        places = {view.stem: index for index, view in enumerate(self)}
+        for other in others or ():
+            camera = self[places[other.stem]].camera if other.stem in places else None
+            if not (camera and other.camera.resized(camera.width, camera.height).is_like(camera)):
+                raise MVEditError(f"{other.name} is not a version of any of these views.")
+        return {places[other.stem]: other for other in others or ()}
+
+    def among(self, others: "Views") -> "Views":
+        """Those that are versions of one of the others."""
+        stems = {view.stem for view in others}
+        return self.subset([index for index, view in enumerate(self) if view.stem in stems])
+
+    def numbers_of(self, text: str) -> list[int]:
+        """The places of the views in a list of names, or of numbers and ranges from 1."""
+        return pick([view.name for view in self], text)
+
+    def named(self, text: str) -> View:
+        """One view, by its name or number. With no text, the first."""
+        if len(places := self.numbers_of(text)) > 1:
+            raise MVEditError(f'"{text}" names {len(places)} views. Name one.')
+        return self[places[0] if places else 0]
+
+    def without(self, indices: list[int]) -> "Views":
+        return self.subset(sorted(set(range(len(self))) - set(indices)))
+
+    def covering(self, count: int | None, keeping: "Views | None" = None) -> "Views":
         """At most `count` of them, whose viewpoints are as far apart as can be."""
         if count is None or count >= len(self):
             return self
-        return self.subset(sorted(spread_order(separations(self.cameras))[:count].tolist()))
+        order = spread_order(self.separations, first := list(self.places_of(keeping)))
+        return self.subset(sorted(order[: max(count, len(first))].tolist()))
 
     def in_frame(self, frame: np.ndarray) -> "Views":  # [4, 4]
         """With the cameras put through a similarity, and without the points."""
@@ -115,6 +169,22 @@ class Views:
             replace(v, camera=v.camera.in_frame(frame), key=digest(v.key, frame)) for v in self
         )
         return Views(tuple(items), unedited=self.unedited and self.unedited.in_frame(frame))
+
+
+def with_points(views: Views) -> Views:
+    """With a point cloud that is drawn from the views' depth."""
+    generator, parts = torch.Generator().manual_seed(0), []
+    for view in views:
+        assert view.depth
+        depth = view.depth()["depth"]
+        both = torch.cat([view.camera.unproject(depth), view.read()["image"].movedim(0, -1)], -1)[
+            depth > 0
+        ]
+        parts.append(
+            both[torch.randperm(len(both), generator=generator)[: _DEPTH_POINTS // len(views)]]
+        )
+    positions, colours = torch.cat(parts).chunk(2, 1)
+    return replace(views, points=Points(positions.numpy(), colours.byte().numpy()))
 
 
 def evenly(total: int, count: int) -> list[int]:

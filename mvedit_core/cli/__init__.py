@@ -1,5 +1,6 @@
 """The `mvedit` command. Results go to standard output, progress to standard error."""
 
+import json
 import logging
 import sys
 
@@ -7,18 +8,28 @@ import typer
 
 from ..errors import MVEditError
 from ..memory import is_out_of_memory
-from .editing import demo, edit
-from .files import convert, finetune, inspect, render, train
+from .batching import batch
+from .editing import demo, edit, harmonize
+from .files import convert, finetune, inspect, render, train, viewcrafter
 from .scoring import evaluate
 
+
+def _print(result: object) -> None:
+    typer.echo(json.dumps(result, indent=2) if isinstance(result, dict) else result)
+
+
 app = typer.Typer(
+    result_callback=_print,
     help="Edit every photo of a scene consistently, and get the edited Gaussian splat.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, convert, train, edit, finetune, render, evaluate):
+for command in (
+    *(demo, inspect, convert, train, edit, harmonize, finetune, render, evaluate, viewcrafter),
+    batch,
+):
     app.command()(command)
 
 

@@ -1,19 +1,23 @@
 """The commands that describe, convert, train and render."""
 
-import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-import typer
 from typer import Argument, Option
 
 from ..capture.loading import DEFAULT_SIZE
 from ..capture.pictures import save_picture
 from ..capture.tour import FRAMES
-from ..capture.transforms import write_transforms
+from ..capture.video import decoded, upright
+from ..capture.writing import write_capture
 from ..files import require_unused, staged
 from ..inspection import describe, is_splat
+from ..matching.choosing import picture_matcher
+from ..matching.matches import match_views
 from ..showcase import write_flythrough
+from ..sparse import path as between
+from ..sparse.triangulation import with_depth
+from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
 from ..splats import rasterisers
 from ..splats.alignment import near_frame_of
 from ..splats.files import read_splat, require_new_splat, write_splat
@@ -24,9 +28,9 @@ from ..splats.training import train_splat
 from . import options as o
 
 
-def inspect(path: o.Source) -> None:
+def inspect(path: o.Source) -> dict[str, Any]:
     """Describe a capture or a splat, as JSON."""
-    typer.echo(json.dumps(describe(path, o.terminal_host()), indent=2))
+    return describe(path, o.terminal_host())
 
 
 def convert(
@@ -38,7 +42,7 @@ def convert(
     centre: o.Centre = "auto",
     radius: o.Radius = None,
     elevation: o.Elevation = None,
-) -> None:
+) -> Path:
     """Write a capture as pinhole views, or a splat in OUT's format. A folder gets its views."""
     host = o.terminal_host()
     if is_splat(source) and out.suffix:
@@ -60,17 +64,48 @@ def convert(
             else o.load(source, size)
         )
         with staged(out) as draft:
-            write_transforms(views, draft, host.progress)
-    typer.echo(out)
+            write_capture(views, draft, host.progress)
+    return out
 
 
 def train(
-    capture: o.Capture, out: o.Out, size: o.Size = DEFAULT_SIZE, steps: o.Steps = None
-) -> None:
-    """Train a splat from a capture's photos."""
+    capture: o.Capture,
+    out: o.Out,
+    size: o.Size = DEFAULT_SIZE,
+    steps: o.Steps = None,
+    edited: o.MaybeEdited = None,
+    sparse: o.Sparse = None,
+    matcher: Annotated[
+        Literal["flow", "roma"], Option(help="What the sparse way triangulates.")
+    ] = "flow",
+    video: Annotated[
+        Path | None,
+        Option(parser=o.as_path, metavar="FILE", help="Views in between, as ViewCrafter makes."),
+    ] = None,
+) -> Path:
+    """Train a splat from a capture's photos, or from edits of them."""
     require_new_splat(out)
-    write_splat(train_splat(o.load(capture, size), o.terminal_host(), steps), out)
-    typer.echo(out)
+    host = o.terminal_host()
+    views = o.edits_in(edited, o.read(capture), size) if edited else o.load(capture, size)
+    if video or (len(views) <= between.MOST_VIEWS if sparse is None else sparse):
+        matches = match_views(views.unedited or views, picture_matcher(matcher, host), host)
+        if video:
+            sources = between.in_path_order(with_depth(views, matches, host))
+            views = between.located_views(sources, map(upright, decoded(video, host)), host)
+        else:
+            views = between.filled_views(between.camera_path(views, matches, host), host)
+        steps = steps or between.STEPS
+    write_splat(train_splat(views, host, steps), out)
+    return out
+
+
+def viewcrafter(capture: o.Capture, out: o.Out) -> Path:
+    """Write a few views, such as an edit's output folder, for ViewCrafter's sparse mode."""
+    require_unused(out)
+    views = o.load(capture, max(SIZE))
+    with staged(out) as draft:
+        write_viewcrafter_input(views, draft)
+    return out
 
 
 def finetune(
@@ -84,13 +119,13 @@ def finetune(
     masks: o.Masks = None,
     schedule: o.Schedule = FinetuneSettings.schedule,
     geometry: o.Geometry = FinetuneSettings.geometry,
-) -> None:
+) -> Path:
     """Fit a splat to the views of a capture, such as an edit's output folder."""
     require_new_splat(out)
     host, settings = o.terminal_host(), FinetuneSettings(epochs, schedule, geometry)
     start, views = read_splat(splat, host), o.load(capture, size, splat, masks)
     write_splat(finetune_splat(start, views, host, settings), out)
-    typer.echo(out)
+    return out
 
 
 def render(
@@ -99,7 +134,7 @@ def render(
     out: o.Out,
     size: o.Size = DEFAULT_SIZE,
     frames: Annotated[int, Option(min=1, help="The length of a video, at 24 a second.")] = FRAMES,
-) -> None:
+) -> Path:
     """Render a splat on black from a capture's cameras, or to an .mp4 along a path among them."""
     is_video, host = out.suffix.lower() == ".mp4", o.terminal_host()
     require_unused(out)
@@ -112,4 +147,4 @@ def render(
             canvases = rasterisers.render(gaussians, views.cameras, host)
             for view in host.progress.track("Rendering", views.items):
                 save_picture(next(canvases)[:3], draft / f"{view.stem}.png")
-    typer.echo(out)
+    return out

@@ -8,10 +8,15 @@ import typer
 from typer import Argument, Option
 
 from ..capture.dataparser import frames_in
+from ..capture.edits import load_edits
 from ..capture.loading import MIN_SIZE, load_views, read_capture
+from ..capture.sfm import with_cameras
+from ..capture.stored import Capture as Stored
 from ..capture.views import Views
 from ..files import unquoted
 from ..host import Host
+from ..limits import VIEWS
+from ..matching.choosing import MatcherName
 from ..progress import TerminalProgress
 from ..splats.finetuning import Geometry as GeometryName
 from ..splats.finetuning import ScheduleName
@@ -23,7 +28,7 @@ def as_path(text: str) -> Path:
 
 
 Source = Annotated[Path, Argument(parser=as_path, help="A capture or a splat file.")]
-Capture = Annotated[Path, Argument(parser=as_path, help="A capture's folder, zip or camera file.")]
+Capture = Annotated[Path, Argument(parser=as_path, help="A folder, zip, camera file or video.")]
 Out = Annotated[
     Path, Option(parser=as_path, metavar="PATH", help="Where to write; it must be new.")
 ]
@@ -35,6 +40,35 @@ Masks = Annotated[
     Path | None,
     Option(parser=as_path, metavar="DIR", help="Named like the photos; white on what to edit."),
 ]
+_EDITS = Option(
+    parser=as_path, metavar="DIR", help="Edits named like the photos, or an output folder."
+)
+Edited = Annotated[Path, _EDITS]
+MaybeEdited = Annotated[Path | None, _EDITS]
+Anchors = Annotated[
+    Path | None,
+    Option(parser=as_path, metavar="DIR", help="Finished views, which stay; the rest follow them."),
+]
+Splat = Annotated[
+    Path | None,
+    Option(parser=as_path, metavar="FILE", help="The capture's splat [default: train one]."),
+]
+Matcher = Annotated[
+    MatcherName | None,
+    Option(
+        help="depth and flow need no weights [default: roma for a model on photos, else depth]."
+    ),
+]
+MaxViews = Annotated[
+    int | None, Option(min=1, max=VIEWS.most, help="Edit only this many, spread out.")
+]
+Consistency = Annotated[float, Option(min=0, max=1, help="From free to locked.")]
+Reshape = Annotated[bool, Option(help="Match the edits and not the photos, for new shapes.")]
+Sparse = Annotated[
+    bool | None,
+    Option(help="Train anew, on views made between the photos [default: for up to 6 photos]."),
+]
+FullSize = Annotated[bool, Option(help="Save the views at the photos' own resolution.")]
 
 Epochs = Annotated[int, Option(min=0, help="The most passes over the views in fine-tuning.")]
 Schedule = Annotated[ScheduleName, Option(help="fast maps the colours first, and stops early.")]
@@ -52,15 +86,31 @@ def terminal_host() -> Host:
     return Host(progress=TerminalProgress())
 
 
-def load(capture: Path, size: int, splat: Path | None = None, masks: Path | None = None) -> Views:
-    """`splat` is the file of the splat that goes with it, beside which nerfstudio's may lie."""
+def read(capture: Path, needs_cameras: bool = True, masks: Path | None = None) -> Stored:
     stored = read_capture(capture, terminal_host())
+    stored = with_cameras(stored, terminal_host()) if needs_cameras else stored
     stored = stored.with_selections(masks) if masks else stored
     for remark in stored.remarks():
         typer.echo(remark, err=True)
+    return stored
+
+
+def load(
+    capture: Path,
+    size: int,
+    splat: Path | None = None,
+    masks: Path | None = None,
+    needs_cameras: bool = True,
+) -> Views:
+    """`splat` is the file of the splat that goes with it, beside which nerfstudio's may lie."""
+    stored = read(capture, needs_cameras, masks)
     views = load_views(stored, terminal_host(), size)
-    return (
-        replace(views, frames=views.frames + frames_in(splat.parent, stored.applied))
-        if splat
-        else views
-    )
+    beside = frames_in(splat.parent, stored.applied) if splat else ()
+    return replace(views, frames=views.frames + beside)
+
+
+def edits_in(folder: Path, stored: Stored | None, size: int) -> Views:
+    views, notes = load_edits(stored, folder, terminal_host(), size)
+    for note in notes:
+        typer.echo(note, err=True)
+    return views

@@ -2,22 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
 from typer import Option
 
-from ..capture.edits import load_edits
-from ..capture.loading import DEFAULT_SIZE, read_capture
+from ..capture.loading import DEFAULT_SIZE
 from ..capture.pictures import save_picture
 from ..evaluation.charts import plot
 from ..evaluation.held_out import split
 from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
 from ..files import require_unused, staged
-from ..job import MatcherName
+from ..matching.choosing import MatcherName, picture_matcher
 from ..matching.depth import match_by_depth
 from ..matching.matches import match_views
-from ..matching.roma import RoMaMatcher
 from ..splats.files import read_splat
 from ..splats.training import train_splat
 from . import options as o
@@ -25,14 +22,7 @@ from . import options as o
 
 def evaluate(
     capture: o.Capture,
-    edited: Annotated[
-        Path,
-        Option(
-            parser=o.as_path,
-            metavar="DIR",
-            help="Edits named like the photos, or an output folder.",
-        ),
-    ],
+    edited: o.Edited,
     out: Annotated[
         Path | None,
         Option(parser=o.as_path, metavar="DIR", help="Also write heat maps and a plot here."),
@@ -50,21 +40,18 @@ def evaluate(
         Path | None,
         Option(parser=o.as_path, metavar="FILE", help="The edited splat, for CLIP to score."),
     ] = None,
-) -> None:
+) -> dict[str, Any]:
     """Score how well edited views agree, and how much of an edit they are, as JSON."""
     if out:
         require_unused(out)
     host = o.terminal_host()
-    stored = read_capture(capture, host)
-    views, notes = load_edits(stored, edited, host, size)
-    for remark in (*stored.remarks(), *notes):
-        typer.echo(remark, err=True)
+    views = o.edits_in(edited, o.read(capture, held_out or matcher == "depth" or bool(splat)), size)
     photos, shown = views.unedited or views, read_splat(splat, host) if splat else None
     evaluator = Evaluator(
         EvaluationSettings(held_out, steps, features, source_caption, target_caption), host
     )
-    if matcher == "roma":
-        matches = match_views(photos, RoMaMatcher(host), host)
+    if matcher != "depth":
+        matches = match_views(photos, picture_matcher(matcher, host), host)
     else:  # through the splat that the held-out scores need anyway
         base = train_splat(split(photos)[0] if held_out else photos, host, steps)
         matches = match_by_depth(photos, base, host)
@@ -75,4 +62,4 @@ def evaluate(
             for view, heat in zip(views, heat_maps(views, matches, host), strict=True):
                 save_picture(heat, draft / f"heat/{view.stem}.png")
             (draft / "scores.json").write_text(json.dumps(report, indent=2))
-    typer.echo(json.dumps(report, indent=2))
+    return report

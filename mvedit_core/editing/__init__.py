@@ -1,6 +1,6 @@
 """The view-by-view loop."""
 
 from .batch import view_seed
-from .loop import edit_views
+from .loop import edit_views, harmonize_views
 
-__all__ = ["edit_views", "view_seed"]
+__all__ = ["edit_views", "harmonize_views", "view_seed"]

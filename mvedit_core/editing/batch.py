@@ -1,25 +1,29 @@
-"""Editing a few views at once, given their edited neighbours."""
+"""Running the model on a few views at once, given their edited neighbours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..capture.views import View
 from ..errors import MVEditError
+from ..guidance.cropping import placement_for
+from ..guidance.descent import descend, optimised_seed
 from ..guidance.fast import pull_toward
-from ..guidance.loss import ConsistencyLoss
+from ..guidance.loss import ConsistencyLoss, Loss, on_canvas, target_loss
 from ..guidance.paper import universal_guidance
-from ..guidance.refine import refined
-from ..guidance.sampling import Denoiser, Guide, Sampler
-from ..guidance.settings import GuidanceSettings
-from ..guidance.target import Neighbour, Target, warped_target
+from ..guidance.sampling import Denoiser, Editor, Guide, PerView, Setup
+from ..guidance.settings import SEED_STEPS, GuidanceSettings
+from ..guidance.target import Target, warped_target
 from ..host import Host, gradients
-from ..images import box_blur, pad_to_multiple, spread_out
+from ..locating import locate
 from ..memory import Retries
 from ..perceptual import Perceptual
 from ..store import Tensors, digest
+from .orders import Order, unseen_in, wanted_in, within_bounds
 
+_BATCH = 4
 _THRIFT = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
 MOST_UNSEEN = 0.2  # the share of it that they may leave open
@@ -31,121 +35,151 @@ def view_seed(seed: int, view: View) -> int:
 
 
 @dataclass(frozen=True)
-class Order:
-    view: View
-    neighbours: list[Neighbour]
-    is_key: bool
+class Task:
+    order: Order
+    setup: Setup
+    target: Target | None
+    skip: float  # the share of the steps
+    seed_steps: int
+
+    def aim(self) -> tuple[Tensor, Tensor]:  # [3, h, w], [1, h, w]
+        """The target and the trust in it, on the model's canvas."""
+        assert self.target
+        both = self.setup.placement.take(torch.cat([self.target.image, self.target.trust]))
+        return both[:3].clamp(0, 1), both[3:].clamp(0, 1)
 
 
 class BatchEditor:
-    def __init__(self, sampler: Sampler, host: Host, settings: GuidanceSettings, seed: int) -> None:
-        self.sampler, self.host, self.settings, self.seed = sampler, host, settings, seed
-        needs_lpips = settings.mode == "paper" or (settings.refine and not settings.is_off)
-        self.perceptual = Perceptual(host) if needs_lpips else None
+    def __init__(self, editor: Editor, host: Host, settings: GuidanceSettings, seed: int) -> None:
+        self.editor, self.host, self.settings, self.seed = editor, host, settings, seed
+        # A digest of all that the model gave for the first views. No key can name a ComfyUI model
+        # with its patches, so this stands for the model, the prompt and the sampler's settings.
+        self.fingerprint = ""
+        self._trace: list[str] = []
         self._retries = Retries(host, _THRIFT, "editing", "Lower the size of the views.")
 
-    def __call__(self, orders: list[Order]) -> list[Tensors]:
-        """For each: its "image", and perhaps its target's "detail". They have one size."""
-        return self._retries(lambda thrift: self._edit(orders, thrift))
+    def key(self, view: View) -> str | None:
+        """None if the model does not edit this view."""
+        return self.editor.key(view) if isinstance(self.editor, PerView) else ""
 
-    def _edit(self, orders: list[Order], thrift: int) -> list[Tensors]:
-        targets = [self._target(order) for order in orders]
-        skips = [self._skip(*pair) for pair in zip(orders, targets, strict=True)]
-        groups: dict[object, list[int]] = {}
-        for number, (target, skip) in enumerate(zip(targets, skips, strict=True)):
-            groups.setdefault((skip, target is None, thrift > 1 and number), []).append(number)
-        made: dict[int, Tensors] = {}
-        for group in groups.values():
-            chosen, aims = [orders[n] for n in group], [t for n in group if (t := targets[n])]
-            latents = self._sample(chosen, aims, skips[group[0]], thrift)
-            for number, latent in zip(group, latents.split(1), strict=True):
-                made[number] = self._finish(orders[number].view, targets[number], latent)
-        return [made[number] for number in range(len(orders))]
+    def batches(self, orders: list[Order]) -> list[list[Task]]:
+        """Those that the model can take together."""
+        groups: dict[object, list[Task]] = {}
+        for number, task in enumerate(map(self._task, orders)):
+            alike = (id(task.setup.sampler), task.setup.placement.canvas, task.target is None)
+            groups.setdefault((alike, task.skip, task.seed_steps and number), []).append(task)
+        return [g[at : at + _BATCH] for g in groups.values() for at in range(0, len(g), _BATCH)]
 
-    def _target(self, order: Order) -> Target | None:
-        if order.neighbours and self.settings.mode == "fast":
-            return warped_target(order.view.image(), order.neighbours)
-        return None
+    def __call__(self, tasks: list[Task]) -> list[Tensors]:
+        """For each of a batch: its "image", and its "detail", as a Target has it."""
+        made = self._retries(lambda thrift: self._edit(tasks, thrift))
+        self.fingerprint = self.fingerprint or digest(*self._trace)
+        return made
 
-    def _skip(self, order: Order, target: Target | None) -> float:
-        """A view with much that is newly seen gets the full edit."""
-        if target is None or order.is_key:
-            return 0.0
-        layers = order.view.layers()
-        wanted = torch.ones_like(target.trust) * layers.get("alpha", 1) * layers.get("selection", 1)
-        trusted = box_blur(wanted * target.trust, 4) / box_blur(wanted, 4).clamp(min=1e-6)
-        unseen = (wanted * (trusted < 0.3)).sum() / wanted.sum().clamp(min=1)
-        return LATE_START * self.settings.consistency if unseen <= MOST_UNSEEN else 0.0
+    @cached_property
+    def perceptual(self) -> Perceptual:
+        return Perceptual(self.host)
 
-    def _sample(
-        self, orders: list[Order], targets: list[Target], skip: float, thrift: int
-    ) -> Tensor:
-        guide, start, seeds = None, None, [view_seed(self.seed, order.view) for order in orders]
-        if targets:
-            aim = torch.cat([self.sampler.codec.encode(self._padded(t.image)) for t in targets])
-            trust = torch.stack([self._padded(target.trust) for target in targets])
-            guide, start = pull_toward(aim, self._pull * trust), aim if skip else None
-        elif self.perceptual and orders[0].neighbours:
-            guide = self._paper_guide(orders[0].neighbours, self.perceptual, seeds[0], thrift)
+    def _edit(self, tasks: list[Task], thrift: int) -> list[Tensors]:
+        self._trace = []
+        parts = [tasks] if thrift == 1 else [[task] for task in tasks]
+        latents = torch.cat([self._sample(part, thrift) for part in parts]).split(1)
+        return [self._finish(*pair) for pair in zip(tasks, latents, strict=True)]
 
-        def cancellable(denoiser: Denoiser) -> Denoiser:
-            def polled(x: Tensor, sigma: float) -> Tensor:
+    def _task(self, order: Order) -> Task:
+        view, editor, settings = order.view, self.editor, self.settings
+        if isinstance(editor, PerView):
+            setup = editor.setup(view)
+        else:
+            setup = Setup(editor, placement_for(view, editor.size, editor.codec.multiple))
+        if not order.neighbours or settings.is_off:
+            return Task(order, setup, None, 0, 0)
+        seed_steps = settings.seed_steps or setup.seed_only * SEED_STEPS[settings.mode]
+        if settings.mode == "paper":
+            return Task(order, setup, None, 0, seed_steps)
+        target = warped_target(view.image(), order.neighbours, order.draft)
+        # A view with much that is newly seen gets the full edit.
+        is_seen = unseen_in(view, target.trust).sum() <= MOST_UNSEEN * wanted_in(view).sum()
+        skip = LATE_START * settings.consistency if is_seen and not order.is_key else 0
+        return Task(order, setup, target, skip, seed_steps)
+
+    def _sample(self, tasks: list[Task], thrift: int) -> Tensor:  # [B, C, h, w]
+        first, sampler, guide, start = tasks[0], tasks[0].setup.sampler, None, None
+        if first.seed_steps:
+            steps = round(first.seed_steps * (1 - first.skip))
+            guide = optimised_seed(
+                self._loss(first, thrift), sampler.codec, steps, self.host.progress
+            )
+        elif first.target:
+            images, trusts = zip(*(task.aim() for task in tasks), strict=True)
+            aim = torch.cat([sampler.codec.encode(image) for image in images])
+            guide, start = (
+                pull_toward(aim, self._pull * torch.stack(trusts)),
+                aim if first.skip else None,
+            )
+        elif first.order.neighbours and not self.settings.is_off:
+            paper = self.settings.paper
+            below = sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
+            guide = universal_guidance(self._loss(first, thrift), sampler.codec, paper, below)
+        photos = [task.setup.placement.take(task.order.view.image()).clamp(0, 1) for task in tasks]
+        seeds = [view_seed(self.seed, task.order.view) for task in tasks]
+        return sampler.sample(
+            torch.stack(photos), seeds, self._watched(guide), start, first.skip, thrift == 1
+        )
+
+    def _watched(self, guide: Guide | None) -> Guide:
+        def watching(denoiser: Denoiser) -> Denoiser:
+            def watched(x: Tensor, sigma: float) -> Tensor:
                 self.host.progress.poll()
-                return denoiser(x, sigma)
+                denoised = denoiser(x, sigma)
+                self._record(denoised)
+                return denoised
 
-            return guide(polled) if guide else polled
+            return guide(watched) if guide else watched
 
-        photos = torch.stack([self._padded(order.view.image()) for order in orders])
-        return self.sampler.sample(photos, seeds, cancellable, start, skip, batched=thrift == 1)
+        return watching
+
+    def _record(self, value: Tensor) -> None:  # [...]
+        if not self.fingerprint:
+            self._trace.append(digest(value.float()))
+
+    def _loss(self, task: Task, thrift: int) -> Loss:
+        if task.target:
+            return target_loss(*task.aim(), self.perceptual)
+        generator = torch.Generator().manual_seed(view_seed(self.seed, task.order.view))
+        batch = max(1, (8 if self.host.device.type == "cpu" else 128) // thrift)
+        with gradients():
+            loss = ConsistencyLoss(
+                task.order.neighbours,
+                self.settings.paper,
+                self.perceptual,
+                self.host,
+                generator,
+                batch,
+            )
+        return on_canvas(loss, task.setup.placement)
 
     @property
     def _pull(self) -> float:
         """It acts at every step, so a little of it goes a long way."""
         return self.settings.consistency**3
 
-    def _finish(self, view: View, target: Target | None, latent: Tensor) -> Tensors:  # [1, C, h, w]
-        codec, made = self.sampler.codec, {}
-        if target and self.perceptual:
-            aim, weight = self._padded(target.image), self._padded(target.trust)
-            decode, steps = codec.draft_decoder(latent), self.settings.refine
-            latent = refined(
-                latent, aim, weight, decode, self.perceptual, steps, self.host.progress
-            )
-        image = codec.decode(latent)[:, : view.camera.height, : view.camera.width].cpu()
-        if not (latent.isfinite().all() and image.isfinite().all()):
+    def _finish(self, task: Task, latent: Tensor) -> Tensors:  # [1, C, h, w]
+        view, target, codec = task.order.view, task.target, task.setup.sampler.codec
+        if target and self.settings.refine:
+            decode, loss = codec.draft_decoder(latent), self._loss(task, 1)
+            latent = descend(latent, decode, loss, self.settings.refine, self.host.progress)
+        self._record(canvas := codec.decode(latent).cpu())
+        if not (latent.isfinite().all() and canvas.isfinite().all()):
             raise MVEditError(
                 f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
                 "or run the model at a higher precision."
             )
-        if target:  # where it rules, the target has no need to lose its detail to the codec again
-            image, made = (
-                image.lerp(target.image, self._pull * target.trust**2),
-                {"detail": target.detail},
-            )
-        return made | {"image": _within_bounds(view.layers(), image)}
-
-    def _paper_guide(
-        self, neighbours: list[Neighbour], perceptual: Perceptual, seed: int, thrift: int
-    ) -> Guide:
-        paper, generator = self.settings.paper, torch.Generator().manual_seed(seed)
-        batch = max(1, (8 if self.host.device.type == "cpu" else 128) // thrift)
-        with gradients():
-            loss = ConsistencyLoss(neighbours, paper, perceptual, self.host, generator, batch)
-        below = (
-            self.sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
-        )
-        return universal_guidance(loss, self.sampler.codec, paper, below)
-
-    def _padded(self, image: Tensor) -> Tensor:  # [C, H, W]
-        return pad_to_multiple(image, self.sampler.codec.multiple)
-
-
-def _within_bounds(layers: Tensors, image: Tensor) -> Tensor:  # [3, H, W]
-    """Take back what the editor painted on empty space, and outside the selection."""
-    change = image - layers["image"]
-    if (alpha := layers.get("alpha")) is not None:
-        solid = alpha**8  # the pixels at an edge hold some of the painted background
-        change = alpha * spread_out(solid * change, solid)
-    if (selection := layers.get("selection")) is not None:
-        change = change * (2 * box_blur(selection, 2)).clamp(max=1)
-    return layers["image"] + change if layers.keys() & {"alpha", "selection"} else image
+        photo, placement = view.image(), task.setup.placement
+        # Where it rules, the target has no need to lose its detail to the codec again.
+        rule = self._pull * target.trust**2 if target else torch.zeros_like(photo[:1])
+        if task.setup.may_shift:
+            placement = locate(canvas, photo, [placement], 1 - rule)[0]
+        image = placement.laid_over(canvas, photo).lerp(target.image if target else photo, rule)
+        detail = placement.coverage().maximum(rule) * (target.detail if target else 1)
+        return {"image": within_bounds(view, image), "detail": detail}

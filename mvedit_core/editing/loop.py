@@ -1,126 +1,202 @@
-"""Which views are edited when, and keeping the results."""
+"""Editing view after view, and keeping the results."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from tqdm import tqdm
 
-from ..capture.views import View, Views
-from ..errors import MVEditError
-from ..guidance.sampling import Sampler
+from ..capture.views import View, Views, evenly
+from ..guidance.sampling import Editor, PerView
 from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
 from ..images import resize, to_bytes
+from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
-from ..matching.matches import Matches
+from ..matching.match import Matcher
+from ..matching.matches import Matches, match_views
 from ..matching.sky import CELL, reached
 from ..store import Scratch, Tensors, digest, prefixed, under
-from .batch import BatchEditor, Order
+from .batch import BatchEditor, Task
+from .following import Look, followed, harmonized
+from .orders import Order, wanted_in
+from .plan import Plan, plan_edit
 
-_BATCH = 4
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
+_EXAMPLES = 16  # finished views from which an edit's look is taken
 
 
 @torch.no_grad()
 def edit_views(
     views: Views,
     matches: Matches | None,
-    sampler: Sampler,
+    sampler: Editor | None,
     host: Host,
     settings: GuidanceSettings | None = None,
     seed: int = 0,
+    anchors: Views | None = None,
 ) -> Views:
-    """Edit every view, guided by the neighbours edited before it. `off` needs no matches."""
+    """Edit every view, guided by the neighbours edited before it. `off` needs no matches.
+
+    `anchors` are finished views. With them, the sampler may be None: the rest then only follow.
+    """
     settings = settings or GuidanceSettings()
-    if settings.is_off:
-        steps, matches = [Step(index, (), is_key=False) for index in range(len(views))], None
-    elif matches is None:
-        raise MVEditError(f'"{settings.mode}" guidance needs matches. Give them, or use "off".')
-    elif matches.views.cameras_key != views.cameras_key:
-        raise MVEditError("The matches were made for other views. Match the views that you edit.")
-    else:
-        steps = matches.plan(settings.neighbours, with_keys=settings.mode == "fast")
-        matches.prepare(steps, host.progress)
-
-    loop = _Loop(views, matches, BatchEditor(sampler, host, settings, seed), host)
-    for batch in batches(steps, views):
-        host.progress.update("Editing", len(loop.edited), len(views))
-        loop.edit(batch)
-    host.progress.update("Editing", len(views), len(views))
-    edited = tuple(map(loop.weighted, host.progress.track("Weighing views", range(len(views)))))
-    return replace(views, items=edited, unedited=views.unedited or views)
+    edits_all = sampler is not None and (
+        not isinstance(sampler, PerView) or all(sampler.key(view) is not None for view in views)
+    )
+    matches = None if settings.is_off and edits_all else matches
+    plan = plan_edit(views, matches, host, settings, anchors, sampler is not None)
+    model = None if sampler is None else BatchEditor(sampler, host, settings, seed)
+    return _Loop(plan, host, settings, model).run()
 
 
-def batches(steps: list[Step], views: Views) -> list[list[Step]]:
-    """Runs of views of one size that do not depend on each other. The first and keys go alone."""
-    runs: list[list[Step]] = []
-    for step in steps:
-        run, camera = runs[-1] if len(runs) > 1 else [], views[step.view].camera
-        fits = all(
-            not (step.is_key or other.is_key or other.view in step.neighbours)
-            and (views[other.view].camera.width, views[other.view].camera.height)
-            == (camera.width, camera.height)
-            for other in run
-        )
-        if fits and 0 < len(run) < _BATCH:
-            run.append(step)
-        else:
-            runs.append([step])
-    return runs
+@torch.no_grad()
+def harmonize_views(
+    views: Views,
+    matches: Matches,
+    drafts: Views,
+    host: Host,
+    settings: GuidanceSettings | None = None,
+    anchors: Views | None = None,
+) -> Views:
+    """Make `drafts`, edits of the views that were made one by one, agree. The rest follow them."""
+    settings = settings or GuidanceSettings()
+    matches.require_for(views)
+    if len(places := sorted(views.places_of(drafts) | views.places_of(anchors))) < len(views):
+        some = match_views(matches.views.subset(places), matches.matcher, host)
+        finished = harmonize_views(views.subset(places), some, drafts, host, settings, anchors)
+        return edit_views(views, matches, None, host, settings, anchors=finished)
+    plan = plan_edit(views, matches, host, settings, anchors)
+    return _Loop(plan, host, settings, None, views.places_of(drafts)).run()
 
 
 class _Loop:
-    """Finished views go into the cache, so that a job that was stopped does not redo them.
-
-    No key can name a ComfyUI model with all of its patches. So the first view is always made
-    afresh, and its exact values stand for the model, the prompt and the sampler's settings.
-    """
+    """What a model makes goes into the cache, so that a job that was stopped does not redo it."""
 
     def __init__(
-        self, views: Views, matches: Matches | None, editor: BatchEditor, host: Host
+        self,
+        plan: Plan,
+        host: Host,
+        settings: GuidanceSettings,
+        model: BatchEditor | None,
+        drafts: dict[int, View] | None = None,
     ) -> None:
-        self.views, self.matches, self.editor, self.host = views, matches, editor, host
+        self.plan, self.views, self.matches = plan, plan.views, plan.matches
+        self.host, self.settings, self.model, self.drafts = host, settings, model, drafts
         self.edited: dict[int, View] = {}
         self._details: dict[int, Callable[[], Tensors]] = {}
         self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
-        self._history = ""  # a digest of all that the edits so far were made from
         self._scratch = Scratch(host.temporary_folder)
 
-    def edit(self, steps: list[Step]) -> None:
-        orders = [Order(self.views[s.view], self._neighbours(s), s.is_key) for s in steps]
-        links = [self.matches.key(s.view, b) for s in steps for b in s.neighbours if self.matches]
-        names = [(order.view.key, order.view.stem) for order in orders]
-        key = digest(
-            "edit", self._history, self.editor.settings, self.editor.seed, steps, names, links
-        )
-        if (kept := self.host.store.find(key) if self._history else None) is None:
-            results, kept = self.editor(orders), {}
-            for number, made in enumerate(results):
-                kept |= prefixed(str(number), made | {"image": to_bytes(made["image"])})
-            if self._history:
-                self.host.store.put(key, kept)
-            else:
-                key = digest(key, results[0]["image"])
-        self._history = key
-        for number, (step, order) in enumerate(zip(steps, orders, strict=True)):
-            image = (made := under(str(number), kept)).pop("image") / 255
-            self.edited[step.view] = order.view.with_image(image, self._scratch)
-            self._details[step.view] = self._scratch.keep(f"detail-{step.view}", made)
-            self.host.progress.preview(image)
+    def run(self) -> Views:
+        views, progress = self.views, self.host.progress
+        for index, anchor in self.plan.anchors.items():
+            self._keep(index, self._fitted(index, anchor))
+        try:
+            for wave in self.plan.waves():
+                progress.update("Editing", len(self.edited), len(views))
+                self._edit(wave)
+        finally:
+            if self.matches:
+                self.matches.matcher.release()
+        progress.update("Editing", len(views), len(views))
+        edited = tuple(map(self._weighted, progress.track("Weighing views", range(len(views)))))
+        return replace(views, items=edited, unedited=views.unedited or views)
+
+    def _fitted(self, index: int, given: View) -> Tensors:
+        """An edit that was made elsewhere, at its view's size."""
+        layers, camera = given.layers(), self.views[index].camera
+        both = torch.cat([layers["image"], 1 - layers.get("unseen", 0 * layers["image"][:1])])
+        both = resize(both, camera.width, camera.height)
+        return {"image": both[:3], "detail": both[3:]}
+
+    def _edit(self, steps: list[Step]) -> None:
+        orders = {step: self._order(step) for step in steps}
+        made = dict(self._from_model([o for step, o in orders.items() if self._is_modelled(step)]))
+        for step, order in orders.items():
+            self._keep(step.view, made.get(order.view) or self._without_model(step, order))
             for other, neighbour in zip(step.neighbours, order.neighbours, strict=True):
                 match, found = neighbour.match, (neighbour.match.confidence > 0).float()
                 self._confirm(other, reached(match, found, self.views[other].camera))
                 self._confirm(step.view, F.max_pool2d(found[None], CELL, ceil_mode=True))
 
-    def weighted(self, index: int) -> View:
+    def _is_modelled(self, step: Step) -> bool:
+        view = self.views[step.view]
+        return bool(self.model and self.model.key(view) is not None and wanted_in(view).any())
+
+    def _without_model(self, step: Step, order: Order) -> Tensors:
+        if not wanted_in(order.view).any():
+            return {"image": order.view.image()}
+        if self.drafts:
+            return harmonized(
+                order, self._fitted(step.view, self.drafts[step.view]), self.settings.consistency
+            )
+        return followed(order, self._look)
+
+    @cached_property
+    def _look(self) -> Look:
+        finished = list(self.edited)
+        chosen = (finished[place] for place in evenly(len(finished), _EXAMPLES))
+        return Look.of((self.views[index], self.edited[index]) for index in chosen)
+
+    def _from_model(self, orders: list[Order]) -> Iterator[tuple[View, Tensors]]:
+        done = len(self.edited)
+        for tasks in self.model.batches(orders) if self.model else ():
+            self.host.progress.update("Editing", done, len(self.views))
+            kept, done = self._cached(tasks), done + len(tasks)
+            for number, task in enumerate(tasks):
+                made = under(str(number), kept)
+                yield task.order.view, made | {"image": made["image"] / 255}
+
+    def _cached(self, tasks: list[Task]) -> Tensors:
+        """The first views are always made afresh, as only they can tell which model this is."""
+        model = self.model
+        assert model
+
+        def build() -> Tensors:
+            kept: Tensors = {}
+            for number, made in enumerate(model(tasks)):
+                kept |= prefixed(str(number), made | {"image": to_bytes(made["image"])})
+            return kept
+
+        if model.fingerprint:
+            inputs = [part for task in tasks for part in self._inputs(task.order, model)]
+            key = digest("edit", model.fingerprint, self.settings, model.seed, *inputs)
+            return self.host.store.get(key, build)
+        start, kept = time.monotonic(), build()
+        self._forecast((time.monotonic() - start) / len(tasks))
+        return kept
+
+    def _inputs(self, order: Order, model: BatchEditor) -> list[object]:
+        parts = [(n.photo, n.edited, n.detail, *vars(n.match).values()) for n in order.neighbours]
+        own = (order.view.key, order.view.stem, order.is_key, order.draft, model.key(order.view))
+        return [*own, *(part for each in parts for part in each)]
+
+    def _forecast(self, seconds: float) -> None:
+        if left := sum(map(self._is_modelled, self.plan.steps)) - 1:
+            self.host.progress.say(
+                f"The first view took {seconds:.1f} s. At that rate, the other {left} that the "
+                f"model edits take {tqdm.format_interval(left * seconds)}."
+            )
+
+    def _keep(self, index: int, made: Tensors) -> None:
+        detail = {"detail": made.pop("detail")} if "detail" in made else {}
+        self.edited[index] = self.views[index].with_layers(made, self._scratch)
+        self._details[index] = self._scratch.keep(f"detail-{index}", detail)
+        self.host.progress.preview(made["image"])
+
+    def _weighted(self, index: int) -> View:
         """Content that no other view confirms weighs less in the splat, where it would float."""
         view = self.edited[index]
-        if index not in self._confirmed:
+        if index not in self._confirmed or index in self.plan.anchors:
             return view
         confirmed = resize(self._confirmed[index].float(), view.camera.width, view.camera.height)
+        confirmed = confirmed * (1 - view.layers().get("unseen", 0))
         return view.with_layers(
             {"weight": _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed}, self._scratch
         )
@@ -128,18 +204,37 @@ class _Loop:
     def _confirm(self, index: int, cells: Tensor) -> None:  # [1, h, w]
         self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
 
-    def _neighbours(self, step: Step) -> list[Neighbour]:
-        if self.matches is None:
-            return []
-        try:
-            return [
-                Neighbour(
-                    self.views[other].image(),
-                    self.edited[other].image(),
-                    self.matches.between(step.view, other),
-                    self._details[other]().get("detail"),
-                )
-                for other in step.neighbours
+    def _order(self, step: Step) -> Order:
+        view, matches = self.views[step.view], self.matches
+        if matches is None or not step.neighbours:
+            return Order(view, [], step.is_key)
+        if (draft := self._draft(step)) is None:
+            found = [
+                (self.views[n].image(), matches.between(step.view, n)) for n in step.neighbours
             ]
-        finally:
-            self.matches.matcher.release()  # it loads again if the cache has lost a match
+            matches.matcher.release()  # it loaded again if the cache had lost a match
+        else:
+            drafted = view.with_image(draft, self._scratch)
+            found = [
+                (None, self._edit_matcher.match(drafted, self.edited[n])) for n in step.neighbours
+            ]
+        neighbours = [
+            Neighbour(photo, self.edited[n].image(), match, self._details[n]().get("detail"))
+            for n, (photo, match) in zip(step.neighbours, found, strict=True)
+        ]
+        return Order(view, neighbours, step.is_key, draft)
+
+    def _draft(self, step: Step) -> Tensor | None:  # [3, H, W]
+        """The view as it is edited alone, if the matches are to come from that."""
+        if self.settings.reshape and self.drafts:
+            return self._fitted(step.view, self.drafts[step.view])["image"]
+        if self.settings.reshape and self._is_modelled(step):
+            return next(self._from_model([Order(self.views[step.view], [], True)]))[1]["image"]
+        return None
+
+    @cached_property
+    def _edit_matcher(self) -> Matcher:
+        assert self.matches
+        return (
+            self.matches.matcher if self.matches.matcher.sees_pictures else FlowMatcher(self.host)
+        )

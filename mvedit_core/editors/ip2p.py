@@ -69,6 +69,8 @@ class KLCodec:
 
 
 class InstructPix2Pix:
+    size = 512
+
     def __init__(self, pipeline: Any, prompt: str, taesd_folder: Path | None = None) -> None:
         from diffusers import EulerAncestralDiscreteScheduler
 

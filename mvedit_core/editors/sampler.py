@@ -11,12 +11,17 @@ from .three_way import SamplerSettings
 if TYPE_CHECKING:
     from diffusers import EulerAncestralDiscreteScheduler
 
+_ONE_STEP = {"timestep_spacing": "trailing", "_use_default_values": []}
+
 
 class InstructionEditor(Protocol):
     """A model that is conditioned as InstructPix2Pix is, with its instruction already given."""
 
     @property
     def codec(self) -> Codec: ...
+
+    @property
+    def size(self) -> int: ...
 
     @property
     def scheduler(self) -> "EulerAncestralDiscreteScheduler": ...
@@ -37,7 +42,8 @@ class InstructionEditor(Protocol):
 
 class DiffusersSampler:
     def __init__(self, editor: InstructionEditor, settings: SamplerSettings) -> None:
-        self.editor, self.settings, self.codec = editor, settings, editor.codec
+        self.editor, self.settings = editor, settings
+        self.codec, self.size = editor.codec, editor.size
 
     def sigma_at(self, timestep: int) -> float:
         kept = self.editor.scheduler.alphas_cumprod[timestep]
@@ -53,7 +59,9 @@ class DiffusersSampler:
         fraction: float = 0.0,
         batched: bool = True,
     ) -> Tensor:  # [B, C, h, w]
-        scheduler = self.editor.scheduler
+        scheduler: Any = self.editor.scheduler
+        if self.settings.steps == 1:  # any other spacing would put that step at no noise
+            scheduler = scheduler.from_config(dict(scheduler.config) | _ONE_STEP)
         source = torch.cat([self.editor.condition(image) for image in images])
         first = first_step(self.settings.steps, fraction)
         scheduler.set_timesteps(self.settings.steps)

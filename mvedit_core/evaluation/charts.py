@@ -15,18 +15,24 @@ _FULL_SCALE = 0.25  # of the error, as a root mean square
 _NAMED = 3
 
 
-def heat_map(edited: Views, matches: Matches, index: int, partner: int | None) -> Tensor:
-    """The view in dim grey, glowing where its partner shows something else. [3, H, W]"""
+def glow(edited: Views, matches: Matches, index: int) -> Tensor:  # [4, H, W], with alpha
+    """Bright where the view's partner shows something else."""
     from matplotlib import colormaps
 
-    grey = 0.4 * edited[index].image().mean(0, keepdim=True).expand(3, -1, -1)
-    if partner is None:
-        return grey
-    match = matches.between(index, partner)
-    error = warp_error(edited[index], edited[partner], match) * (match.confidence > SURE)
+    camera = edited[index].camera
+    if (other := matches.partner(index)) is None:
+        return torch.zeros(4, camera.height, camera.width)
+    match = matches.between(index, other)
+    error = warp_error(edited[index], edited[other], match) * (match.confidence > SURE)
     heat = (box_blur(error[None], 1).sqrt() / _FULL_SCALE).clamp(max=1)
     colours = torch.tensor(colormaps["inferno"](heat[0].numpy())).movedim(-1, 0)[:3].float()
-    return grey.lerp(colours, (2 * heat).clamp(max=1))
+    return torch.cat([colours, (2 * heat).clamp(max=1)])
+
+
+def heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [3, H, W]
+    """That glow, over the view in dim grey."""
+    colours, alpha = glow(edited, matches, index).split([3, 1])
+    return (0.4 * edited[index].image().mean(0, keepdim=True)).lerp(colours, alpha)
 
 
 def plot(rows: list[dict[str, Any]]) -> Tensor:  # [3, H, W]

@@ -1,41 +1,24 @@
 """Scores from learned features: DINOv2 for agreement, and CLIP for following the instruction."""
 
 from collections.abc import Iterable
-from importlib import import_module
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import parsing
 from ..host import Host
 from ..images import imagenet_normalised, resize, sample, to_pil
 from ..matching.match import Match
-from ..weights import hub_folder
+from ..weights import load_pretrained
 from .pixels import SURE
 
 DINO, CLIP = "facebook/dinov2-small", "openai/clip-vit-base-patch32"
 _PATCH, _DINO_SIDE = 14, 336
 
 
-def _load(name: str, weights: str, kinds: tuple[str, ...], host: Host) -> list[Any]:
-    """The model, on the device, and whatever else of transformers' is named."""
-    folder = hub_folder(name, ["*.json", "*.txt", weights], host)
-
-    def load() -> list[Any]:
-        transformers = import_module("transformers")
-        with parsing(folder):
-            return [getattr(transformers, kind).from_pretrained(folder) for kind in kinds]
-
-    model, *others = host.progress.wait_for(load)
-    host.reserve(2**30)
-    return [model.to(host.device), *others]
-
-
 class FeatureDistance:
     def __init__(self, host: Host) -> None:
-        (self.model,) = _load(DINO, "model.safetensors", ("Dinov2Model",), host)
+        (self.model,) = load_pretrained(DINO, "model.safetensors", ("Dinov2Model",), host)
 
     def __call__(self, a: Tensor, b: Tensor, match: Match) -> float:  # [3, H, W] twice
         """The mean cosine distance between the features of matched points."""
@@ -60,7 +43,7 @@ class FeatureDistance:
 class ClipScores:
     def __init__(self, source_caption: str, target_caption: str, host: Host) -> None:
         kinds, self.host = ("CLIPModel", "CLIPProcessor"), host
-        self.model, self.processor = _load(CLIP, "pytorch_model.bin", kinds, host)
+        self.model, self.processor = load_pretrained(CLIP, "pytorch_model.bin", kinds, host)
         self.captions = [source_caption, target_caption]
 
     @torch.no_grad()

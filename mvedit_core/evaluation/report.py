@@ -49,8 +49,7 @@ class Evaluator:
     ) -> dict[str, Any]:
         """`matches` are those of the unedited photos. Given the edited splat, CLIP sees renders."""
         photos, host = matches.views, self.host
-        if photos.cameras_key != edited.cameras_key:
-            raise MVEditError("The matches were made for other views. Match the unedited photos.")
+        matches.require_for(edited)
         try:
             indices = host.progress.track("Scoring", range(len(photos)))
             rows = [self._row(edited, matches, index) for index in indices]
@@ -78,7 +77,7 @@ class Evaluator:
         return report | {"views": rows}
 
     def _row(self, edited: Views, matches: Matches, index: int) -> dict[str, Any]:
-        photos, other = matches.views, _partner(matches, index)
+        photos, other = matches.views, matches.partner(index)
         pairs = [] if other is None else [(index, other, matches.between(index, other))]
         row: dict[str, Any] = {
             "name": photos[index].name,
@@ -95,11 +94,6 @@ class Evaluator:
         return row | guards(photos.subset([index]), edited.subset([index]))
 
 
-def _partner(matches: Matches, index: int) -> int | None:
-    """The view that sees most of this one."""
-    return int(matches.overlap[index].argmax()) if matches.overlap[index].any() else None
-
-
 def heat_maps(edited: Views, matches: Matches, host: Host) -> Iterator[Tensor]:  # [3, H, W] each
     for index in host.progress.track("Drawing heat maps", range(len(edited))):
-        yield heat_map(edited, matches, index, _partner(matches, index))
+        yield heat_map(edited, matches, index)

@@ -6,13 +6,14 @@ from torch import Tensor
 from .sampling import Denoiser, Guide
 
 
-def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [B, C, h, w], [B, 1, H, W] in [0, 1]
+def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [B, ..., h, w], [B, 1, H, W]
     """Backward guidance for a loss that is a weighted squared distance to `latent`.
 
     The correction d that minimises (1 - w) |d|^2 + w |denoised + d - latent|^2 is
     w (latent - denoised), so it takes no gradient and no decoding.
     """
     weight = F.interpolate(trust, latent.shape[-2:], mode="area")
+    weight = weight.view(len(weight), *[1] * (latent.ndim - 3), *latent.shape[-2:])
 
     def guide(denoiser: Denoiser) -> Denoiser:
         def guided(x: Tensor, sigma: float) -> Tensor:

@@ -1,15 +1,19 @@
-"""The paper's consistency loss (equation 1)."""
+"""The paper's consistency loss (equation 1), and its fast form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..host import Host
+from ..host import Host, gradients
 from ..images import normalised, pixel_centres, sample
 from ..perceptual import Perceptual
+from ..placement import Placement
 from .settings import PaperSettings
 from .target import Neighbour
+
+Loss = Callable[[Tensor], tuple[float, Tensor]]  # [3, H, W] -> its value and its gradient
 
 
 @dataclass(frozen=True)
@@ -83,3 +87,33 @@ class ConsistencyLoss:
                 share = s.weight * settings.lpips_weight / len(drawn)
                 add(share * self.perceptual(ours, theirs).sum())
         return value, gradient.to(image.device)
+
+
+def on_canvas(loss: Loss, placement: Placement) -> Loss:
+    """A loss of the view, as one of the model's canvas."""
+
+    def placed(canvas: Tensor) -> tuple[float, Tensor]:
+        picture = placement.put(leaf := canvas.detach().requires_grad_())
+        value, v_picture = loss(picture)
+        v_picture = v_picture * placement.coverage().to(v_picture)
+        return value, torch.autograd.grad(picture, leaf, v_picture)[0]
+
+    return placed
+
+
+def target_loss(target: Tensor, weight: Tensor, perceptual: Perceptual) -> Loss:
+    """The same against a warped target [3, H, W] and its trust [1, H, W].
+
+    One full-frame LPIPS, whose target's features are kept, does the work of all the patches.
+    """
+    with gradients():
+        target, weight = (x.to(perceptual.device).clone() for x in (target, weight))
+        distance = perceptual.to_target(target, weight)
+
+    def loss(image: Tensor) -> tuple[float, Tensor]:
+        leaf = image.detach().to(target).requires_grad_()
+        value = (weight * (leaf - target).abs()).sum(0).mean()
+        value = value + PaperSettings.lpips_weight * distance(leaf)
+        return float(value.detach()), torch.autograd.grad(value, leaf)[0].to(image)
+
+    return loss

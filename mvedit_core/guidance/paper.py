@@ -1,18 +1,18 @@
 """The paper's universal guidance (section 3.3), restated for x = latent + sigma * noise."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ..host import gradients
+from .loss import Loss
 from .sampling import Codec, Denoiser, Guide
 from .settings import PaperSettings
 
 
 def universal_guidance(
-    loss: Callable[[Tensor], tuple[float, Tensor]],  # [3, H, W] -> its value and its gradient
+    loss: Loss,
     codec: Codec,
     settings: PaperSettings,
     below_sigma: float,

@@ -1,9 +1,13 @@
 """The seam between guidance and whatever runs the diffusion model."""
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
+
+from ..capture.views import View
+from ..placement import Placement
 
 # (x [B, C, h, w], sigma) -> denoised, where x = latent + sigma * noise. It is differentiable
 # when x requires a gradient.
@@ -38,6 +42,11 @@ class Sampler(Protocol):
     @property
     def codec(self) -> Codec: ...
 
+    @property
+    def size(self) -> int:
+        """The side of the pictures that the model was trained on."""
+        ...
+
     def sigma_at(self, timestep: int) -> float:
         """The noise level at one of the model's 1,000 training timesteps; 0 is nearly clean."""
         ...
@@ -52,6 +61,30 @@ class Sampler(Protocol):
         batched: bool = True,  # False runs the model's conditions one by one, in less memory
     ) -> Tensor:  # [B, C, h, w]
         ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How one view meets the model."""
+
+    sampler: Sampler
+    placement: Placement  # of the model's canvas, on the view
+    may_shift: bool = False  # the result must be aligned with the photo again
+    seed_only: bool = False  # the codec cannot encode a target, so only the seed can be guided
+
+
+@runtime_checkable
+class PerView(Protocol):
+    """A model whose conditioning, or whose codec, is made for each view."""
+
+    def key(self, view: View) -> str | None:
+        """A digest of what was made for the view. None if it is left to follow the others."""
+        ...
+
+    def setup(self, view: View) -> Setup: ...
+
+
+Editor = Sampler | PerView
 
 
 def first_step(steps: int, fraction: float) -> int:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..images import box_blur, sample, spread_out
+from ..images import box_blur, kept_detail, sample, spread_out
 from ..matching.match import Match
 
 _AGREEMENT = 0.12  # difference of the unedited photos at which trust in a match fades
 _DETAIL = (0.4, 0.7)  # between these, trust in a stretched edit rises from none to full
+_ANY_DETAIL = (0.02, 0.1)
 
 
 @dataclass(frozen=True)
 class Neighbour:
-    photo: Tensor  # [3, h, w]
+    photo: Tensor | None  # [3, h, w]; None if the match is one between edits
     edited: Tensor  # [3, h, w]
     match: Match  # from the view being edited into this one
     detail: Tensor | None = None  # [1, h, w], from its own Target; None if it was edited alone
@@ -29,23 +30,43 @@ class Target:
     detail: Tensor
 
 
-def warped_target(photo: Tensor, neighbours: list[Neighbour]) -> Target:  # [3, H, W]
+def warped_target(
+    photo: Tensor,  # [3, H, W]
+    neighbours: list[Neighbour],
+    base: Tensor | None = None,  # [3, H, W], for what no neighbour sees; by default the photo
+    reach: float = 1.0,  # how much that is drawn toward the colours of what they do see
+    radius: int = 0,  # above 0, only so many pixels away from those
+    stretched: bool = False,  # where there is no better, take even an edit that is drawn out
+) -> Target:
     """Each pixel takes the edit of the best neighbour that sees it. Averaging would blur."""
+    base = photo if base is None else base
+    offers = [_offer(photo, neighbour) for neighbour in neighbours]
     change, (trust, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
-    for neighbour in neighbours:
-        match = neighbour.match
-        both = sample(torch.cat([neighbour.photo, neighbour.edited]), match.warp_ab, "bicubic")
-        before, after = both.clamp(0, 1).chunk(2)
-        detail = _density(match)
-        if neighbour.detail is not None:
-            detail = detail * sample(neighbour.detail, match.warp_ab)
-        # An edit made on a surface seen edge-on would be drawn out into streaks.
-        unstretched = ((detail - _DETAIL[0]) / (_DETAIL[1] - _DETAIL[0])).clamp(0, 1)
-        share = _trust(photo, before, match.confidence[None]) * unstretched * (1 - trust)
-        change += share * (after + _kept(before, after) * (photo - before) - photo)
-        trust += share
-        lost += share * (1 - detail.clamp(max=1))
-    return Target((photo + spread_out(change, trust)).clamp(0, 1), trust, 1 - lost)
+    # An edit made on a surface seen edge-on would be drawn out into streaks.
+    for low, high in (_DETAIL, _ANY_DETAIL)[: 1 + stretched]:
+        for offer in offers:
+            share = offer.trust * ((offer.detail - low) / (high - low)).clamp(0, 1) * (1 - trust)
+            change += share * (offer.image - base)
+            trust += share
+            lost += share * (1 - offer.detail.clamp(max=1))
+    near = (2 * box_blur(trust, radius)).clamp(max=1) if radius else 1
+    image = base + change.lerp(spread_out(change, trust), reach * near)
+    return Target(image.clamp(0, 1), trust, 1 - lost)
+
+
+def _offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
+    """The target, going by one neighbour alone."""
+    match, detail = neighbour.match, _density(neighbour.match)
+    if neighbour.detail is not None:
+        detail = detail * sample(neighbour.detail, match.warp_ab)
+    trust = (3 * match.confidence[None]).clamp(max=1)
+    image = sample(neighbour.edited, match.warp_ab, "bicubic").clamp(0, 1)
+    if neighbour.photo is not None:
+        before = sample(neighbour.photo, match.warp_ab, "bicubic").clamp(0, 1)
+        trust = trust * agreement(photo, before, match.confidence[None])
+        image = image + kept_detail(before, image) * (photo - before)
+    # Close pinholes, and feather the edges.
+    return Target(image, trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1), detail)
 
 
 def _density(match: Match) -> Tensor:  # [1, H, W]
@@ -59,19 +80,9 @@ def _density(match: Match) -> Tensor:  # [1, H, W]
     return box_blur((area * found)[None], 2) / box_blur(found[None].float(), 2).clamp(min=1e-3)
 
 
-def _trust(photo: Tensor, before: Tensor, confidence: Tensor) -> Tensor:  # [1, H, W]
-    """Drop matches where the unedited photos disagree; close pinholes, and feather the edges."""
+def agreement(photo: Tensor, before: Tensor, confidence: Tensor) -> Tensor:  # [1, H, W]
+    """0 where the unedited photos disagree, beyond their exposure, so that a match is wrong."""
     ours, theirs = ((x * confidence).sum((1, 2), keepdim=True) + 1e-3 for x in (photo, before))
     exposure = (ours / theirs).clamp(0.5, 2)
     difference = box_blur(photo - (before * exposure).clamp(max=1), 1).abs().mean(0, keepdim=True)
-    trust = (3 * confidence).clamp(max=1) * torch.exp(-((difference / _AGREEMENT) ** 4))
-    return trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1)
-
-
-def _kept(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> [1, H, W]
-    """How much of the photo's detail the edit let through: a local regression slope.
-
-    That much of what warping lost (sharpness, alignment, this view's highlights) is put back.
-    """
-    before, after = ((x - box_blur(x, 2)).mean(0, keepdim=True) for x in (before, after))
-    return (box_blur(before * after, 4) / (box_blur(before * before, 4) + 1e-5)).clamp(0, 1)
+    return torch.exp(-((difference / _AGREEMENT) ** 4))

@@ -1,4 +1,6 @@
-"""Matching by reprojection through a splat's depth. It needs no weights."""
+"""Matching by reprojection through depth. It needs no weights."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
@@ -6,6 +8,7 @@ from torch import Tensor
 
 from ..capture.camera import Camera
 from ..capture.views import View, Views
+from ..errors import MVEditError
 from ..host import Host
 from ..images import normalised, sample
 from ..splats.alignment import require_frame
@@ -32,38 +35,68 @@ def reproject(a: Camera, depth_a: Tensor, b: Camera, depth_b: Tensor, tolerance:
     return thresholded(warp_ab, certainty * ((depth_a > 0) & (depths > 0)))
 
 
-def match_by_depth(views: Views, splat: Gaussians, host: Host) -> Matches:
+def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches:
+    """Through the splat's depth, or with no splat, through that which came with the views."""
+    views.require_cameras()
+    if splat is None:
+        if not all(view.depth for view in views):
+            raise MVEditError("These views bring no depth. Give their splat, or match by flow.")
+        return match_views(views, SuppliedDepthMatcher(views), host)
     return match_views(views, DepthMatcher(splat, require_frame(splat, views, host), host), host)
 
 
-class DepthMatcher:
-    def __init__(self, splat: Gaussians, frame: np.ndarray, host: Host) -> None:
-        self.splat, self.store, self.rasteriser = splat, host.store, own_rasteriser(host)
-        self.frame, self.key = frame, digest("depth", splat.key, frame)
+class _ThroughDepth(ABC):
+    sees_pictures, tolerance, frame = False, _TOLERANCE, np.eye(4)
+
+    @abstractmethod
+    def _depth(self, view: View) -> Tensor:  # [H, W]
+        ...
 
     def overlap(self, a: View, b: View) -> float:
-        """Of what the splat covers, which for an object is a small part of the picture."""
-        covered = float((self._depth(a.camera.in_frame(self.frame)) > 0).float().mean())
+        """Of what has a depth, which for an object is a small part of the picture."""
+        covered = float((self._depth(a) > 0).float().mean())
         return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
 
     def match(self, a: View, b: View) -> Match:
         match = self._match(a, b, max(a.camera.width, a.camera.height))
-        empty = [self._depth(view.camera.in_frame(self.frame))[None] == 0 for view in (a, b)]
+        empty = [self._depth(view)[None] == 0 for view in (a, b)]
         return (
             with_sky(match, a, b, *empty) if empty[0].any() and "alpha" not in a.read() else match
         )
 
+    def _match(self, a: View, b: View, size: int) -> Match:
+        here, there = (view.camera.in_frame(self.frame) for view in (a, b))
+        small, depth = here.capped(size), self._depth(a)
+        shape = (small.height, small.width)
+        depth = torch.nn.functional.interpolate(depth[None, None], shape, mode="nearest-exact")
+        return reproject(small, depth[0, 0], there, self._depth(b), self.tolerance)
+
+
+class SuppliedDepthMatcher(_ThroughDepth):
+    tolerance = 2 * _TOLERANCE  # predicted depth agrees less well between views
+
+    def __init__(self, views: Views) -> None:
+        self.key = digest("supplied depth", *(digest(self._depth(view)) for view in views))
+
+    def release(self) -> None:
+        """It holds no model."""
+
+    def _depth(self, view: View) -> Tensor:  # [H, W]
+        assert view.depth
+        return view.depth()["depth"]
+
+
+class DepthMatcher(_ThroughDepth):
+    def __init__(self, splat: Gaussians, frame: np.ndarray, host: Host) -> None:
+        self.splat, self.store, self.rasteriser = splat, host.store, own_rasteriser(host)
+        self.frame, self.key = frame, digest("depth", splat.key, frame)
+
     def release(self) -> None:
         self.splat = self.splat.to("cpu")
 
-    def _match(self, a: View, b: View, size: int) -> Match:
-        here, there = (view.camera.in_frame(self.frame) for view in (a, b))
-        small, depth = here.capped(size), self._depth(here)
-        shape = (small.height, small.width)
-        depth = torch.nn.functional.interpolate(depth[None, None], shape, mode="nearest-exact")
-        return reproject(small, depth[0, 0], there, self._depth(there), _TOLERANCE)
+    def _depth(self, view: View) -> Tensor:  # [H, W]
+        camera = view.camera.in_frame(self.frame)
 
-    def _depth(self, camera: Camera) -> Tensor:  # [H, W]
         def build() -> Tensors:
             self.splat = self.splat.to(self.rasteriser.device)
             return {"depth": self.rasteriser.depth(self.splat, camera)}

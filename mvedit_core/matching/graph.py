@@ -3,6 +3,7 @@
 `overlap[a, b]` is the share of view a that view b sees, and 0 for a pair that was not tried.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,10 +52,14 @@ def _best(shares: np.ndarray, count: int) -> list[int]:  # [N]
     return best[shares[best] >= _MIN_OVERLAP].tolist()
 
 
-def chain(overlap: np.ndarray, neighbours: int = NEIGHBOURS) -> list[Step]:  # [N, N]
+def chain(
+    overlap: np.ndarray,  # [N, N]
+    neighbours: int = NEIGHBOURS,
+    anchors: Sequence[int] = (),  # finished already
+) -> list[Step]:
     """The order in which next always comes the view that an edited one covers best."""
-    edited = np.zeros(len(overlap), bool)
-    covered = np.zeros(len(overlap))
+    edited = np.isin(np.arange(len(overlap)), anchors)
+    covered = overlap[:, edited].max(1, initial=0)
     steps = []
     while not edited.all():
         waiting = np.flatnonzero(~edited)
@@ -73,12 +78,14 @@ def keys_first(
     order: np.ndarray,  # [N]
     keys: np.ndarray,  # [K]
     neighbours: int = NEIGHBOURS,
+    anchors: Sequence[int] = (),  # keys that are finished already
 ) -> list[Step]:
     """The keys as a chain, then the rest from coarse to fine.
 
     The rest take what they can straight from keys, since each warp blurs an edit and adds an error.
     """
-    links = chain(overlap[np.ix_(keys, keys)], 2 * neighbours)
+    finished = np.flatnonzero(np.isin(keys, anchors)).tolist()
+    links = chain(overlap[np.ix_(keys, keys)], 2 * neighbours, finished)
     steps = [Step(int(keys[s.view]), tuple(keys[list(s.neighbours)].tolist())) for s in links]
     is_key = np.isin(np.arange(len(overlap)), keys)
     followed = np.zeros(len(overlap), bool)

@@ -49,6 +49,11 @@ class Matcher(Protocol):
         """A digest of everything, besides the two views, that a result depends on."""
         ...
 
+    @property
+    def sees_pictures(self) -> bool:
+        """Whether it goes by the pixels, and so can match edits too."""
+        ...
+
     def overlap(self, a: View, b: View) -> float:
         """`match(a, b).overlap`, estimated cheaply."""
         ...

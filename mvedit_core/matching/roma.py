@@ -33,6 +33,8 @@ _WORKING_BYTES = 6 * 2**30
 class RoMaMatcher:
     """DINOv2 sees each view once, and the model loads only if the cache lacks something."""
 
+    sees_pictures = True
+
     def __init__(
         self,
         host: Host,

@@ -46,6 +46,8 @@ def with_sky(match: Match, a: View, b: View, unknown_a: Tensor, unknown_b: Tenso
 
 def with_sky_where_unmatched(match: Match, a: View, b: View) -> Match:
     """For a matcher that knows no depth."""
+    if not (a.camera.is_known and b.camera.is_known):
+        return match
     found = (match.confidence > 0).float()
     return with_sky(
         match, a, b, found[None] == 0, box_blur(reached(match, found, b.camera), 1) == 0

@@ -22,7 +22,7 @@ _USUAL = [np.diag(signs) for signs in ([1.0, 1, 1, 1], [1.0, -1, -1, 1], [-1.0, 
 
 def find_frame(splat: Gaussians, views: Views, host: Host) -> np.ndarray | None:  # [4, 4]
     """The similarity from the capture's world to the splat's, or None if there seems to be none."""
-    photos = views.unedited or views
+    (photos := views.unedited or views).require_cameras()
 
     def score(frame: np.ndarray) -> float:
         return likeness(splat, photos.in_frame(frame), host)

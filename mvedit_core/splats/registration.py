@@ -7,29 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..capture.camera import Camera, look_at
+from ..capture.keypoints import FEWEST, MISS, Features, sift, solve_pose
 from ..capture.views import View, Views, evenly
 from ..host import Host
-from ..images import to_pil
-from ..opencv import opencv
 from .gaussians import Gaussians
 from .orbit import extent_of, on_a_sphere
 from .rasterisers import own_rasteriser
 from .supersampling import Supersampled
 
-_PHOTOS, _FEATURES = 24, 1500
+_PHOTOS = 24
 _DIRECTIONS, _DISTANCES = 32, (2.5, 1.2, 5.0, 0.3)  # the latter in radii of the splat's core
-_RATIO = 0.8  # Lowe's
-_FEWEST = 12  # inliers that place a photo
-_MISS = 0.01  # of a picture's width: the error that an inlier may have
-
-
-@dataclass(frozen=True)
-class _Features:
-    places: np.ndarray  # [M, 2] pixels of a photo, or [M, 3] points of the splat
-    descriptors: Tensor  # [M, 128] of unit length
 
 
 @dataclass(frozen=True)
@@ -45,21 +34,8 @@ class _Sighting:
         return ((found - self.pixels) / self.camera.width).clip(-1, 1)
 
 
-def _sift(image: Tensor, host: Host) -> _Features:  # [3, H, W]
-    sift = opencv(host).SIFT_create(_FEATURES, contrastThreshold=0.02, enable_precise_upscale=True)
-    keypoints, found = sift.detectAndCompute(np.array(to_pil(image).convert("L")), None)
-    descriptors = torch.zeros(0, 128) if found is None else torch.from_numpy(found)
-    places = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2) + 0.5
-    return _Features(places, torch.nn.functional.normalize(descriptors, 1).sqrt())
-
-
-def _sighting(view: View, photo: _Features, drawn: _Features) -> _Sighting:
-    if len(drawn.places) < 2:
-        return _Sighting(view.camera, np.zeros((0, 2)), np.zeros((0, 3)))
-    best = (photo.descriptors @ drawn.descriptors.T).topk(2)
-    clear = (1 - best.values[:, 0] < _RATIO**2 * (1 - best.values[:, 1])).numpy()
-    points = drawn.places[best.indices[:, 0].numpy()[clear]]
-    return _Sighting(view.camera, photo.places[clear], points)
+def _sighting(view: View, photo: Features, drawn: Features) -> _Sighting:
+    return _Sighting(view.camera, *photo.paired_with(drawn))
 
 
 class Registration:
@@ -67,7 +43,7 @@ class Registration:
         self.rasteriser, self.host = own_rasteriser(host), host
         self.splat = splat.to(self.rasteriser.device)
         chosen = host.progress.track("Finding features", evenly(len(views), _PHOTOS))
-        self.photos = [(views[index], _sift(views[index].image(), host)) for index in chosen]
+        self.photos = [(views[index], sift(views[index].image(), host)) for index in chosen]
 
     def search(self) -> np.ndarray | None:
         """Look at the splat from all round, and place the photos by what they share with that."""
@@ -92,34 +68,20 @@ class Registration:
                 _sighting(view, features, self._drawn(view.camera.in_frame(frame)))
                 for view, features in self.host.progress.track("Aligning the splat", self.photos)
             ]
-            if sum(len(sighting.pixels) for sighting in sightings) >= 2 * _FEWEST:
+            if sum(len(sighting.pixels) for sighting in sightings) >= 2 * FEWEST:
                 frame = _fitted(frame, sightings)
         return frame
 
-    def _drawn(self, camera: Camera) -> _Features:
-        features = _sift(Supersampled(self.rasteriser, 2)(self.splat, camera).image, self.host)
-        depth = self.rasteriser.depth(self.splat, camera).cpu().numpy()
-        columns, rows = features.places.astype(int).T
-        depths = depth[rows.clip(0, camera.height - 1), columns.clip(0, camera.width - 1), None]
-        rays = np.c_[features.places, np.ones(len(rows))] @ np.linalg.inv(camera.intrinsics).T
-        points = np.c_[rays * depths, np.ones(len(rows))] @ camera.camera_to_world[:3].T
-        solid = depths[:, 0] > 0
-        return _Features(points[solid], features.descriptors[torch.from_numpy(solid)])
+    def _drawn(self, camera: Camera) -> Features:
+        features = sift(Supersampled(self.rasteriser, 2)(self.splat, camera).image, self.host)
+        return features.lifted(camera, self.rasteriser.depth(self.splat, camera).cpu())
 
     def _place(self, s: _Sighting) -> tuple[_Sighting, np.ndarray] | None:
         """The inliers, and the photo's camera-to-world matrix in the splat's frame."""
-        if len(s.pixels) < _FEWEST:
+        if (found := solve_pose(s.pixels, s.points, s.camera, self.host)) is None:
             return None
-        cv2 = opencv(self.host)
-        found, turn, shift, inliers = cv2.solvePnPRansac(
-            s.points, s.pixels, s.camera.intrinsics, None, None, None, False, 1000,
-            _MISS * s.camera.width, flags=cv2.SOLVEPNP_AP3P,
-        )  # fmt: skip
-        if not found or len(inliers) < _FEWEST or not np.isfinite([turn, shift]).all():
-            return None
-        pose = np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift], [0, 0, 0, 1]])
-        kept = _Sighting(s.camera, s.pixels[inliers[:, 0]], s.points[inliers[:, 0]])
-        return kept, np.linalg.inv(pose)
+        pose, inliers = found
+        return _Sighting(s.camera, s.pixels[inliers], s.points[inliers]), np.linalg.inv(pose)
 
 
 def _agreed_frame(placed: list[tuple[_Sighting, np.ndarray]]) -> np.ndarray | None:
@@ -159,6 +121,6 @@ def _fitted(frame: np.ndarray, sightings: list[_Sighting]) -> np.ndarray:
         return np.concatenate([sighting.errors(nudged(x)) for sighting in sightings]).ravel()
 
     x = np.zeros(7)
-    for miss in (3 * _MISS, _MISS / 5):
+    for miss in (3 * MISS, MISS / 5):
         x = least_squares(errors, x, bounds=(-1, 1), loss="cauchy", f_scale=miss, max_nfev=30).x
     return nudged(x)

@@ -28,6 +28,7 @@ def default_length(views: Views, host: Host) -> tuple[int, int]:
 
 def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 0) -> Gaussians:
     """Standard 3DGS from the capture's points. Cached, so a second prompt does not wait for it."""
+    views.require_cameras()
     default_steps, budget = default_length(views, host)
     length = steps or default_steps
 

@@ -53,6 +53,8 @@ class PracticeCodec:
 
 
 class PracticeEditor:
+    size = 256
+
     def __init__(self, prompt: str, host: Host) -> None:
         prompts = (prompt, "", "")
         self.text = torch.stack([encode_instruction(text) for text in prompts]).to(host.device)

@@ -1,0 +1,149 @@
+"""Running a row through a ComfyUI server's API."""
+
+import json
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import requests
+import websocket
+
+from ..capture.folder import walk
+from ..capture.loading import CAMERA_SUFFIXES
+from ..errors import MVEditError
+from ..progress import Progress, TerminalProgress
+from .graphs import Graph, filled_in, usual_job
+from .running import content_digest
+from .table import Row
+
+_TIMEOUT, _QUIET = 300, 2  # seconds: for an answer; and between looks at the queue
+
+
+class Server:
+    def __init__(self, url: str, workflow: Graph | None) -> None:
+        self.url = (url if "://" in url else f"http://{url}").partition("#")[0].rstrip("/")
+        self.workflow, self._uploaded = workflow, set()
+        self.schemas = self._ask("GET", "/object_info").json()
+
+    def __call__(self, row: Row, folder: Path) -> None:
+        progress = TerminalProgress()
+        graph, cells = (self.workflow, row.cells) if self.workflow else usual_job(row)
+        graph = filled_in(
+            graph, cells, self.schemas, lambda cell: self._upload(row, cell, progress)
+        )
+        outputs = self._run(graph, progress)
+        folder.mkdir()
+        (folder / "workflow_api.json").write_text(json.dumps(graph, indent=2))
+        for lists in outputs.values():
+            entries = [
+                e
+                for values in lists.values()
+                for e in values
+                if isinstance(e, dict) and "filename" in e
+            ]
+            self._download(entries, folder, progress)
+
+    def _ask(self, method: str, route: str, **options: Any) -> requests.Response:
+        try:
+            response = requests.request(method, self.url + route, timeout=_TIMEOUT, **options)
+        except requests.RequestException as error:
+            raise MVEditError(f"No ComfyUI answers at {self.url}. Is it running?") from error
+        if response.status_code == 413:
+            raise MVEditError("A file is over the server's limit. Start it with --max-upload-size.")
+        if not response.ok and not (route == "/prompt" and response.status_code == 400):
+            raise MVEditError(
+                f"{self.url}{route} answered {response.status_code} {response.reason}."
+            )
+        return response
+
+    def _upload(self, row: Row, cell: str, progress: Progress) -> str:
+        """Under a digest of the content. A cell that is no file here names one on the server."""
+        if not (path := row.path(cell).resolve()).exists():
+            return cell
+        whole = path.parent if path.suffix.lower() in CAMERA_SUFFIXES else path
+        place = PurePosixPath("mvedit", content_digest(whole)[:12])
+        if (place, whole.name) not in self._uploaded:
+            for file in progress.track(
+                f"Uploading {whole.name}", walk(whole) if whole.is_dir() else [whole]
+            ):
+                form = {
+                    "subfolder": str(place / file.parent.relative_to(whole.parent).as_posix()),
+                    "overwrite": "true",
+                }
+                with file.open("rb") as data:
+                    self._ask(
+                        "POST", "/upload/image", data=form, files={"image": (file.name, data)}
+                    )
+            self._uploaded.add((place, whole.name))
+        return str(place / path.relative_to(whole.parent).as_posix())
+
+    def _run(self, graph: Graph, progress: Progress) -> dict[str, Any]:
+        client, job = uuid.uuid4().hex, str(uuid.uuid4())
+        address = f"{self.url.replace('http', 'ws', 1)}/ws?clientId={client}"
+        with closing(websocket.create_connection(address, _TIMEOUT)) as socket:
+            socket.settimeout(_QUIET)
+            try:
+                body = {"prompt": graph, "client_id": client, "prompt_id": job}
+                _require_valid(self._ask("POST", "/prompt", json=body).json())
+                while self._is_queued(job):
+                    _follow(socket, graph, progress)
+            except BaseException:
+                with suppress(MVEditError):
+                    self._ask("POST", "/queue", json={"delete": [job]})
+                    self._ask("POST", "/interrupt", json={"prompt_id": job})
+                raise
+        result = self._ask("GET", f"/history/{job}").json().get(job)
+        if not (result and result["status"]["completed"]):
+            error = dict(result["status"]["messages"] if result else []).get("execution_error")
+            raise MVEditError(
+                error["exception_message"].strip() if error else "It was cancelled on the server."
+            )
+        return result["outputs"]
+
+    def _is_queued(self, job: str) -> bool:
+        return any(
+            entry[1] == job for part in self._ask("GET", "/queue").json().values() for entry in part
+        )
+
+    def _download(self, entries: list[dict[str, str]], folder: Path, progress: Progress) -> None:
+        """One node's files, laid out as they are below the folder that they share."""
+        places = [PureWindowsPath(e.get("subfolder", ""), e["filename"]).parts for e in entries]
+        shared = min((len(parts) - 1 for parts in places), default=0)
+        for entry, parts in zip(progress.track("Downloading", entries), places, strict=True):
+            if any(part == ".." or PureWindowsPath(part).anchor for part in parts):
+                raise MVEditError(
+                    f"The server names a file outside its folders: {entry['filename']}"
+                )
+            path = folder.joinpath("previews" * (entry.get("type") == "temp"), *parts[shared:])
+            while path.exists():  # another node's
+                path = path.with_name(f"_{path.name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with (
+                self._ask("GET", "/view", params=entry, stream=True) as response,
+                path.open("wb") as file,
+            ):
+                file.writelines(response.iter_content(2**20))
+
+
+def _require_valid(answer: dict[str, Any]) -> None:
+    faults = [
+        f"{node['class_type']}: {error['message']}: {error['details']}"
+        for node in answer.get("node_errors", {}).values()
+        for error in node["errors"][:1]
+    ]
+    if faults or "error" in answer:
+        raise MVEditError(" ".join(faults) or answer["error"]["message"])
+
+
+def _follow(socket: websocket.WebSocket, graph: Graph, progress: Progress) -> None:
+    """Show progress, until the queue changes or the server falls quiet."""
+    with suppress(websocket.WebSocketTimeoutException):
+        while True:
+            if isinstance(text := socket.recv(), str):
+                message = json.loads(text)
+                if message["type"] == "status":
+                    return
+                if message["type"] == "progress" and (data := message["data"])["node"] in graph:
+                    stage = f"{graph[data['node']]['class_type']} ({data['max']})"
+                    progress.update(stage, data["value"], data["max"])

@@ -1,0 +1,93 @@
+"""The command that runs a table of jobs."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..batch.graphs import read_graph
+from ..batch.running import PATHS, run_here, run_on_dask, run_row
+from ..batch.summary import summarise
+from ..batch.table import Row, parsed, read_table
+from ..errors import MVEditError
+from ..files import require_unused
+from . import options as o
+from .editing import edit, harmonize
+
+_KINDS = {"int": int, "float": float, "boolean": bool}
+
+
+def run_command(row: Row, folder: Path) -> None:
+    """The row as `edit`, or as `harmonize` if it has edits. Its headings are their options."""
+    (app := typer.Typer(add_completion=False)).command()(
+        harmonize if "edited" in row.cells else edit
+    )
+    command, cells = typer.main.get_command(app), dict(row.cells)
+    if "capture" not in cells:
+        raise MVEditError("It has no capture.")
+    words, options = [str(row.path(cells.pop("capture")))], {p.name: p for p in command.params[1:]}
+    for name, cell in cells.items():
+        if name in {"name", "notes"}:
+            continue
+        if name == "out" or (option := options.get(name)) is None:
+            raise MVEditError(f"The column {name} is no option of the command.")
+        kind = next(
+            (kind for word, kind in _KINDS.items() if option.type.name.startswith(word)), str
+        )
+        is_path = name in PATHS or (name == "model" and row.path(cell).exists())
+        value = row.path(cell) if is_path else parsed(cell, kind, name)
+        words.append(
+            (option.opts if value else option.secondary_opts)[0]
+            if kind is bool
+            else f"{option.opts[0]}={value}"
+        )
+    try:
+        command.main([*words, f"--out={folder}"], standalone_mode=False)
+    except typer.BadParameter as error:
+        raise MVEditError(error.format_message()) from error
+    if not folder.exists():  # the command has swallowed a Ctrl-C
+        raise KeyboardInterrupt
+
+
+def batch(
+    table: Annotated[Path, Argument(parser=o.as_path, help="A CSV file: capture, prompt, seed...")],
+    out: Annotated[
+        Path | None,
+        Option(parser=o.as_path, metavar="DIR", help="[default: beside the table, named after it]"),
+    ] = None,
+    server: Annotated[str, Option(metavar="URL", help="Run the rows on this ComfyUI.")] = "",
+    workflow: Annotated[
+        Path | None,
+        Option(parser=o.as_path, metavar="API.json", help="Your own graph, for --server."),
+    ] = None,
+    scheduler: Annotated[
+        str, Option(metavar="ADDRESS", help="Run them on this Dask cluster.")
+    ] = "",
+    encoding: Annotated[str | None, Option(help="The table's, such as cp1251.")] = None,
+) -> str:
+    """Run each row of a table. A bad row stops no other, and a rerun skips what is finished."""
+    if workflow and not server:
+        raise MVEditError("--workflow needs --server, such as http://127.0.0.1:8188.")
+    rows, graph = read_table(table, encoding), read_graph(workflow) if workflow else None
+    out, runner = out or table.with_name(f"{table.stem}-results"), run_command
+    if not (mark := out / ".mvedit-batch").exists():
+        require_unused(out)  # so that the summary overwrites nothing of the user's
+    if server:
+        from ..batch.server import Server
+
+        runner = Server(server, graph)
+    out.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    run, outcomes = partial(run_row, runner=runner, recipe=(bool(server), graph), out=out), []
+    for outcome in run_on_dask(rows, run, scheduler) if scheduler else run_here(rows, run):
+        outcomes.append(outcome)
+        typer.echo(
+            f"Row {outcome.row.line}: {outcome.status} ({len(outcomes)} of {len(rows)}).", err=True
+        )
+    text = summarise(outcomes, out)
+    if failed := sum(outcome.status == "failed" for outcome in outcomes):
+        typer.echo(text)
+        raise MVEditError(f"{failed} of {len(rows)} rows failed. Put them right, and run it again.")
+    return text

@@ -1,0 +1,68 @@
+"""Editing a view with no model, from what its neighbours already show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..capture.views import View
+from ..guidance.target import warped_target
+from ..images import resize
+from ..store import Tensors
+from .orders import Order, unseen_in, wanted_in, within_bounds
+
+_CHANGED = 0.03  # of a pixel's colour
+_SEAM = 40  # seams are blended over this fraction of a picture; more would stain what is new
+_LOCAL, _GLOBAL = 0.3, 0.6  # shares of changed pixels, between which an edit starts to spread
+
+
+@dataclass(frozen=True)
+class Look:
+    """What an edit does to colours: the best guess for parts that no finished view sees."""
+
+    matrix: Tensor  # [4, 3]: the change is about [colour, 1] times this
+    reach: float  # 0 for a local edit, such as a stroke, which must spread nowhere
+
+    @classmethod
+    def of(cls, finished: Iterable[tuple[View, View]]) -> "Look":
+        """From pairs of a photo and its edit."""
+        rows = [torch.zeros(0, 7)]
+        for photo, edit in finished:
+            both = torch.cat([photo.image(), edit.image() - photo.image(), wanted_in(photo)])
+            rows.append(resize(both, 96, 96).flatten(1).T)
+        colours, change, weight = torch.cat(rows).double().split([3, 3, 1], dim=1)
+        changed = (weight * (change.abs().amax(1, keepdim=True) > _CHANGED)).sum() / (
+            weight.sum() + 1e-9
+        )
+        reach = float(((changed - _LOCAL) / (_GLOBAL - _LOCAL)).clamp(0, 1))
+        terms = F.pad(colours, (0, 1), value=1.0)
+        ridge = (1e-4 * weight.sum() + 1e-9) * torch.eye(4)
+        matrix = torch.linalg.solve((weight * terms).T @ terms + ridge, (weight * terms).T @ change)
+        return cls(reach * matrix.float(), reach)
+
+    def on(self, photo: Tensor) -> Tensor:  # [3, H, W]
+        change = photo.movedim(0, -1) @ self.matrix[:3] + self.matrix[3]
+        return (photo + change.movedim(-1, 0)).clamp(0, 1)
+
+
+def followed(order: Order, look: Look) -> Tensors:
+    """What is only guessed is "unseen", and has no "detail", so that no later view takes it."""
+    photo = order.view.image()
+    target = warped_target(photo, order.neighbours, look.on(photo), look.reach, stretched=True)
+    return {
+        "image": within_bounds(order.view, target.image),
+        "detail": target.detail * (2 * target.trust - 1).clamp(0, 1),
+        "unseen": unseen_in(order.view, target.trust),
+    }
+
+
+def harmonized(order: Order, own: Tensors, consistency: float) -> Tensors:
+    """The view keeps its `own` edit where it is the first to see something."""
+    draft = own["image"]
+    target = warped_target(
+        order.view.image(), order.neighbours, draft, radius=max(1, max(draft.shape) // _SEAM)
+    )
+    image = within_bounds(order.view, draft.lerp(target.image, consistency))
+    return {"image": image, "detail": target.detail * own["detail"].maximum(target.trust)}

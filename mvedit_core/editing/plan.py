@@ -1,0 +1,59 @@
+"""Which views are edited when, and from which neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ..capture.views import View, Views
+from ..errors import MVEditError
+from ..guidance.settings import GuidanceSettings
+from ..host import Host
+from ..matching.graph import Step
+from ..matching.matches import Matches, match_views
+
+_WAVE = 16  # enough that those which start late, and those which do not, both fill batches
+
+
+@dataclass(frozen=True)
+class Plan:
+    views: Views
+    matches: Matches | None
+    anchors: dict[int, View]  # finished views, which stay as they are
+    steps: list[Step]  # all the others
+
+    def waves(self) -> Iterator[list[Step]]:
+        """Views whose neighbours are all finished. The first and keys go alone."""
+        waiting, done = list(self.steps), set(self.anchors)
+        while waiting:
+            is_alone = waiting[0].is_key or len(waiting) == len(self.steps)
+            ready = (s for s in waiting if not s.is_key and done.issuperset(s.neighbours))
+            yield (wave := waiting[:1] if is_alone else list(islice(ready, _WAVE)))
+            done.update(step.view for step in wave)
+            waiting = [step for step in waiting if step.view not in done]
+
+
+def plan_edit(
+    views: Views,
+    matches: Matches | None,
+    host: Host,
+    settings: GuidanceSettings,
+    anchors: Views | None = None,
+    has_model: bool = True,
+) -> Plan:
+    """Without matches, each view is edited alone, which only `off` allows."""
+    given = views.places_of(anchors)
+    if not (has_model or given):
+        raise MVEditError("There is nothing to follow. Give a model, or at least one anchor.")
+    if matches is None:
+        if not (settings.is_off and has_model):
+            raise MVEditError(f'"{settings.mode}" guidance needs matches. Give them, or use "off".')
+        rest = [index for index in range(len(views)) if index not in given]
+        return Plan(views, None, given, [Step(index, (), is_key=False) for index in rest])
+    matches.require_for(views)
+    if given:
+        matches = match_views(matches.views, matches.matcher, host, tuple(sorted(given)), has_model)
+    steps = matches.plan(settings.neighbours, with_keys=settings.mode != "paper")
+    matches.prepare(steps, host.progress)
+    if settings.reshape:  # a new shape is in no photo, so no view can be taken from others alone
+        steps = [replace(step, is_key=True) for step in steps]
+    return Plan(views, matches, given, steps)

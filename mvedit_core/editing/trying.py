@@ -1,0 +1,40 @@
+"""Trying a few seeds on one view, before the whole job."""
+
+from dataclasses import replace
+
+import torch
+
+from ..capture.views import Views
+from ..errors import MVEditError
+from ..guidance.sampling import Editor
+from ..guidance.settings import GuidanceSettings
+from ..host import Host
+from ..matching.matches import Matches
+from ..store import Scratch
+from .batch import BatchEditor
+from .orders import Order, wanted_in
+from .plan import plan_edit
+
+
+@torch.no_grad()
+def try_seeds(
+    views: Views,
+    matches: Matches | None,
+    sampler: Editor,
+    host: Host,
+    settings: GuidanceSettings,
+    seeds: range,
+) -> Views:
+    """The first key view, once for each seed. It is what a job with that seed starts from."""
+    steps = plan_edit(views, matches, host, settings).steps
+    view = next((views[step.view] for step in steps if wanted_in(views[step.view]).any()), None)
+    if view is None:
+        raise MVEditError("The masks select nothing. They must be white on what is to be edited.")
+    scratch, tries = Scratch(host.temporary_folder), []
+    for seed in host.progress.track("Trying seeds", seeds):
+        model = BatchEditor(sampler, host, settings, seed)
+        (made,) = model(*model.batches([Order(view, [], is_key=True)]))
+        tries.append(view.with_image(made["image"], scratch))
+        host.progress.preview(made["image"])
+    photos = replace(views, items=(view,) * len(tries))
+    return replace(views, items=tuple(tries), unedited=photos)

@@ -1,0 +1,79 @@
+"""The files of an output folder, and the findings in its report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from .capture.camera import Camera
+from .capture.pictures import save_picture
+from .capture.views import Views, evenly
+from .capture.writing import write_capture
+from .editing.coverage import coverage
+from .evaluation import guards, warp_psnr
+from .guidance.settings import GuidanceSettings
+from .host import Host
+from .matching.matches import Matches
+from .showcase import labelled, write_flythrough, write_sheet
+from .splats.files import write_splat
+from .splats.gaussians import Gaussians
+from .splats.rasterisers import render
+
+_SHEET_COLUMNS = 6
+
+
+def write_results(
+    sets: dict[str, Views],  # the last is the result
+    splat: Gaussians | None,
+    cameras: list[Camera],  # in the splat's frame
+    folder: Path,
+    host: Host,
+    full_size: bool,
+) -> None:
+    edited = list(sets.values())[-1]
+    write_capture(edited, folder, host.progress, full_size)
+    shown = evenly(len(edited), _SHEET_COLUMNS)
+    rows: dict[str, Iterable[Tensor]] = {
+        name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
+    }
+    if splat is not None:
+        write_splat(splat, folder / "splat.ply")
+        write_flythrough(splat, cameras, folder / "flythrough.mp4", host)
+        canvases = render(splat, [cameras[index] for index in shown], host)
+        rows["Edited splat"] = [canvas[:3] for canvas in canvases]
+    write_sheet(rows, folder / "sheet.jpg")
+
+
+def write_tries(tries: Views, seeds: range, folder: Path) -> dict[str, Any]:
+    pictures = []
+    for view, seed in zip(tries, seeds, strict=True):
+        save_picture(view.image(), folder / f"seed_{seed}.png")
+        pictures.append(labelled(view.image(), f"seed {seed}"))
+    starts = range(0, len(seeds), _SHEET_COLUMNS)
+    rows = {f"From seed {seeds[at]}": pictures[at : at + _SHEET_COLUMNS] for at in starts}
+    write_sheet(rows, folder / "sheet.jpg")
+    return {"tried_view": tries[0].name, "seeds": list(seeds)}
+
+
+def findings(
+    sets: dict[str, Views], matches: Matches | None, guidance: GuidanceSettings
+) -> dict[str, Any]:
+    photos = sets["unedited"]
+    scores: dict[str, dict[str, Any]] = {
+        name: guards(photos, views) for name, views in sets.items()
+    }
+    if matches is None:
+        return {"scores": scores}
+    steps = matches.plan(guidance.neighbours, guidance.mode != "paper")
+    pairs = [(step.view, other) for step in steps for other in step.neighbours]
+    values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
+    for name, value in zip(sets, values, strict=True):
+        scores[name]["warp_psnr_on_guiding_matches"] = value
+    linked = {view for pair in pairs for view in pair}
+    return {
+        "scores": scores,
+        "key_views": [photos[step.view].name for step in steps if step.is_key],
+        "views_without_overlap": [v.name for index, v in enumerate(photos) if index not in linked],
+        **coverage(list(sets.values())[-1], matches),
+    }

@@ -1,0 +1,73 @@
+"""Segment Anything (Kirillov et al. 2023), from transformers."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..capture.views import View
+from ..host import Host
+from ..images import imagenet_normalised, resize
+from ..perceptual import has_bfloat16
+from ..progress import Polling
+from ..store import Tensors, digest
+from ..weights import load_pretrained
+from .hints import Hints
+
+MODEL = "facebook/sam-vit-base"
+_SIDE, _CPU_SIDE, _PATCH = 1024, 448, 16  # 448 is two of its windows of attention
+
+
+class Sam:
+    """On a CPU it encodes a smaller picture, in a fifth of the time."""
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.side = host, _CPU_SIDE if host.device.type == "cpu" else _SIDE
+        self.dtype = torch.bfloat16 if has_bfloat16(host.device) else torch.float32
+
+    @cached_property
+    def model(self) -> Any:
+        (model,) = load_pretrained(MODEL, "model.safetensors", ("SamModel",), self.host)
+        encoder, cells = model.vision_encoder, self.side // _PATCH
+        places = resize(encoder.pos_embed[0].movedim(-1, 0), cells, cells)
+        encoder.pos_embed = nn.Parameter(places.movedim(0, -1)[None])
+        encoder.patch_embed.image_size = (self.side, self.side)
+        encoder.to(self.dtype)
+        return model
+
+    @torch.no_grad()
+    def __call__(self, view: View, hints: Hints) -> tuple[Tensor, Tensor]:  # [3, H, W] logits, [3]
+        """Three readings of the hints, and how good the model believes each to be."""
+        width, height, device = view.camera.width, view.camera.height, self.host.device
+        scale, prompt = _SIDE / max(width, height), {}
+        if len(points := torch.cat([hints.points, hints.negative])):
+            labels = (torch.arange(len(points)) < len(hints.points)).long()
+            prompt = {
+                "input_points": scale * points[None, None],
+                "input_labels": labels[None, None],
+            }
+        if hints.box is not None:
+            prompt["input_boxes"] = scale * hints.box.view(1, 1, 4)
+        prompt = {name: value.to(device) for name, value in prompt.items()}
+        features = resize(self._features(view).to(device).float(), *[_SIDE // _PATCH] * 2)
+        output = self.model(image_embeddings=features[None], **prompt)
+        logits = resize(output.pred_masks[0, 0].cpu(), *[max(width, height)] * 2)
+        return logits[:, :height, :width], output.iou_scores[0, 0].cpu()
+
+    def _features(self, view: View) -> Tensor:  # [256, h, w]
+        def build() -> Tensors:
+            scale = self.side / max(view.camera.width, view.camera.height)
+            width, height = (
+                max(1, round(scale * s)) for s in (view.camera.width, view.camera.height)
+            )
+            pixels = imagenet_normalised(resize(view.image(), width, height))
+            pixels = F.pad(pixels, (0, self.side - width, 0, self.side - height))
+            encode = self.model.get_image_embeddings
+            with Polling(self.host.progress):
+                return {"features": encode(pixels[None].to(self.host.device, self.dtype))[0].half()}
+
+        return self.host.store.get(digest("sam", self.side, self.dtype, view.key), build)[
+            "features"
+        ]

@@ -1,0 +1,167 @@
+"""Nodes that edit with any ComfyUI model. Stock nodes between the two make the conditioning."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import comfy.samplers
+from comfy_api.latest import io, ui
+
+from ..mvedit_core.capture.views import View, Views
+from ..mvedit_core.editing.orders import wanted_in
+from ..mvedit_core.editing.plan import plan_edit
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.guidance.settings import GuidanceSettings
+from ..mvedit_core.matching.matches import Matches
+from . import widgets as w
+from .codec import ComfyCodec
+from .editing import edit_or_try
+from .host import comfy_host
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket
+from .stock_sampling import StockEditor, StockSampler, shown_part
+
+ChoiceSocket = io.Custom("MVEDIT_CHOICE")
+_KEYS, _ALL = "key views", "all views"
+
+
+@dataclass(frozen=True)
+class Choice:
+    views: Views
+    matches: Matches
+    anchors: Views | None
+    chosen: list[View]  # for the model to edit
+
+
+class KeyViews(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditKeyViews",
+            display_name="Key Views",
+            category=CATEGORY,
+            description="The views for a large model to edit, as a list for stock nodes to encode.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                MatchesSocket.Input("matches", tooltip="Their matches."),
+                io.Combo.Input(
+                    "edit", [_KEYS, _ALL], tooltip="The others follow these, with no model."
+                ),
+                w.anchors(),
+            ],
+            outputs=[
+                ChoiceSocket.Output("choice", tooltip="For Edit Views (Any Model)."),
+                io.Image.Output("images", is_output_list=True),
+                io.String.Output("names", tooltip="For Images to Edited Views."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, views: Views, matches: Matches, edit: str, anchors: Views | None = None
+    ) -> io.NodeOutput:
+        steps = plan_edit(views, matches, comfy_host(), GuidanceSettings(), anchors).steps
+        # A view that is left out of many anchors was picked to be edited anew.
+        is_all = edit == _ALL or not any(step.is_key for step in steps)
+        chosen = [
+            views[s.view] for s in steps if (is_all or s.is_key) and wanted_in(views[s.view]).any()
+        ]
+        if not chosen:
+            raise MVEditError("No view is left to edit. Check the anchors and the masks.")
+        images = [shown_part(v).take(v.image()).clamp(0, 1).movedim(0, -1)[None] for v in chosen]
+        return io.NodeOutput(
+            Choice(views, matches, anchors, chosen),
+            images,
+            "\n".join(view.name for view in chosen),
+            ui=ui.PreviewText(f"{len(chosen)} of {len(views)} views."),
+        )
+
+
+class Sampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        each = "One for each of Key Views' images, or one for all."
+        return io.Schema(
+            node_id="MVEditSampler",
+            display_name="Edit Views (Any Model)",
+            category=CATEGORY,
+            description="A KSampler whose views agree: Kontext, FLUX.2, Qwen-Image-Edit, SDXL...",
+            is_input_list=True,
+            inputs=[
+                ChoiceSocket.Input("choice", tooltip="From Key Views."),
+                io.Model.Input("model", tooltip="Any image model, with any LoRAs."),
+                io.Vae.Input("vae", tooltip="The model's."),
+                io.Conditioning.Input("positive", tooltip=each),
+                io.Conditioning.Input("negative", tooltip=each),
+                io.Latent.Input("latent_image", tooltip=f"{each} It sets the size."),
+                w.seed(),
+                io.Int.Input(
+                    "steps", default=20, min=1, max=1000, tooltip="Denoising steps a view."
+                ),
+                io.Float.Input(
+                    "cfg", default=1, min=0, max=100, step=0.1, tooltip="As in KSampler."
+                ),
+                io.Combo.Input(
+                    "sampler_name", comfy.samplers.KSampler.SAMPLERS, tooltip="As in KSampler."
+                ),
+                io.Combo.Input(
+                    "scheduler", comfy.samplers.KSampler.SCHEDULERS, tooltip="As in KSampler."
+                ),
+                io.Float.Input(
+                    "denoise",
+                    default=1,
+                    min=0.01,
+                    max=1,
+                    step=0.01,
+                    tooltip="Below 1 for a model that takes no source picture.",
+                ),
+                w.consistency(),
+                io.Sampler.Input("sampler", optional=True, tooltip="In place of sampler_name."),
+                io.Sigmas.Input(
+                    "sigmas", optional=True, tooltip="In place of the scheduler, steps and denoise."
+                ),
+                w.tries(),
+                w.reshape(),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(cls, **lists: list[Any]) -> io.NodeOutput:
+        first = {name: values[0] for name, values in lists.items()}
+        choice: Choice = first["choice"]
+        for name, values in lists.items():
+            if len(values) != 1 and (len(values) != len(choice.chosen) or name not in _PER_VIEW):
+                raise MVEditError(
+                    f"{name} is a list of {len(values)}, for {len(choice.chosen)} views. Make the "
+                    "conditioning and latents from Key Views' images, and give one of all else."
+                )
+        model = first["model"].clone()
+        codec = ComfyCodec(first["vae"], model)
+        samplers = {
+            view.name: _sampler(
+                model, codec, {name: v[number % len(v)] for name, v in lists.items()}
+            )
+            for number, view in enumerate(choice.chosen)
+        }
+        settings = GuidanceSettings(
+            consistency=first["consistency"], reshape=first.get("reshape", False)
+        )
+        return edit_or_try(
+            choice.views, choice.matches, StockEditor(samplers), settings, first["seed"],
+            choice.anchors, first.get("tries", 0),
+        )  # fmt: skip
+
+
+_PER_VIEW = {"positive", "negative", "latent_image", "sigmas", "cfg"}
+
+
+def _sampler(model: Any, codec: ComfyCodec, inputs: dict[str, Any]) -> StockSampler:
+    name, sigmas = inputs["sampler_name"], inputs.get("sigmas")
+    if sigmas is None:
+        schedule = (inputs["steps"], "cpu", name, inputs["scheduler"], inputs["denoise"])
+        sigmas = comfy.samplers.KSampler(model, *schedule).sigmas
+    sampler = inputs.get("sampler") or comfy.samplers.sampler_object(name)
+    given = (inputs[key] for key in ("cfg", "positive", "negative", "latent_image"))
+    return StockSampler(model, codec, sampler, sigmas, *given)
+
+
+NODES = [KeyViews, Sampler]

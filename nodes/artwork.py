@@ -1,0 +1,171 @@
+"""Nodes for pictures that were painted or edited elsewhere. None of them needs a model."""
+
+import torch
+from comfy_api.latest import io, ui
+
+from ..mvedit_core.capture.edits import load_edits, with_edits
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.editing import edit_views, harmonize_views
+from ..mvedit_core.editing.coverage import coverage, in_words
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.guidance.settings import GuidanceSettings
+from ..mvedit_core.matching.matches import Matches
+from . import folders
+from . import widgets as w
+from .host import comfy_host
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in
+
+
+class PickViews(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditPickViews",
+            display_name="Pick Views",
+            category=CATEGORY,
+            description="Splits views into those that are named, and the others.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="Edited or unedited views."),
+                w.names("names", "The views to pick."),
+            ],
+            outputs=[ViewsSocket.Output("picked"), ViewsSocket.Output("others")],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, names: str) -> io.NodeOutput:
+        if not (numbers := views.numbers_of(names)):
+            raise MVEditError("No view is named. Give names, or numbers from 1.")
+        return io.NodeOutput(views.subset(numbers), views.without(numbers))
+
+
+class ImagesToEdits(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditImagesToEdits",
+            display_name="Images to Edited Views",
+            category=CATEGORY,
+            description="Takes pictures as edits of views, and aligns them with their photos.",
+            is_input_list=True,
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                io.Image.Input("images", tooltip="A batch or a list, of any size."),
+                w.names("names", "The views that they are edits of, in order; by default all."),
+            ],
+            outputs=[ViewsSocket.Output("edits")],
+        )
+
+    @classmethod
+    def execute(
+        cls, views: list[Views], images: list[torch.Tensor], names: list[str]
+    ) -> io.NodeOutput:
+        numbers = views[0].numbers_of("\n".join(names))
+        named = views[0].subset(numbers) if numbers else views[0]
+        return io.NodeOutput(with_edits(named, pictures_in(images), comfy_host()))
+
+
+class LoadEdits(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditLoadEdits",
+            display_name="Load Edited Views",
+            category=CATEGORY,
+            description="Loads a folder of edits that are named like the capture's photos.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="From Load Multi-View Capture."),
+                io.Combo.Input(
+                    "folder",
+                    folders.listing(folders.has_pictures),
+                    tooltip=f"A folder {folders.WHERE}.",
+                ),
+            ],
+            outputs=[ViewsSocket.Output("edits")],
+        )
+
+    @classmethod
+    def validate_inputs(cls, folder: str | None) -> bool | str:
+        return folders.check(folder)
+
+    @classmethod
+    def fingerprint_inputs(cls, folder: str | None, **others: object) -> str | float:
+        return folders.fingerprint(folder)
+
+    @classmethod
+    def execute(cls, views: Views, folder: str) -> io.NodeOutput:
+        edits, notes = load_edits(
+            views.capture, folders.resolve(folder), comfy_host(), views.long_side
+        )
+        return io.NodeOutput(
+            edits.among(views), ui=ui.PreviewText("\n".join(notes or [f"{len(edits)} edits."]))
+        )
+
+
+class Follow(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditFollowAnchors",
+            display_name="Follow Anchors",
+            category=CATEGORY,
+            description="Carries one or a few finished views to all others, with no model.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                MatchesSocket.Input("matches", tooltip="Their matches."),
+                ViewsSocket.Input("anchors", tooltip="The finished views. They stay as they are."),
+            ],
+            outputs=[
+                ViewsSocket.Output("views"),
+                io.Mask.Output("unseen", tooltip="1 on what no anchor sees."),
+                io.String.Output("paint_next", tooltip="The name of the best next anchor, if any."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, views: Views, matches: Matches, anchors: Views) -> io.NodeOutput:
+        edited = edit_views(views, matches, None, comfy_host(), anchors=anchors)
+        found = coverage(edited, matches)
+        return io.NodeOutput(
+            edited,
+            masks_of(edited, "unseen"),
+            found.get("paint_next") or "",
+            ui=ui.PreviewText(in_words(found)),
+        )
+
+
+class Harmonize(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditHarmonize",
+            display_name="Harmonize Views",
+            category=CATEGORY,
+            description="Makes views that were edited one by one agree, and keeps their texture.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The unedited views."),
+                MatchesSocket.Input("matches", tooltip="Their matches."),
+                ViewsSocket.Input("edits", tooltip="Views that have none follow those that do."),
+                w.consistency(),
+                w.anchors(),
+                w.reshape(),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        views: Views,
+        matches: Matches,
+        edits: Views,
+        consistency: float,
+        anchors: Views | None = None,
+        reshape: bool = False,
+    ) -> io.NodeOutput:
+        settings = GuidanceSettings(consistency=consistency, reshape=reshape)
+        return io.NodeOutput(
+            harmonize_views(views, matches, edits, comfy_host(), settings, anchors)
+        )
+
+
+NODES = [PickViews, ImagesToEdits, LoadEdits, Follow, Harmonize]

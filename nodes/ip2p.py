@@ -1,0 +1,86 @@
+"""The library's sampler, on an InstructPix2Pix MODEL with its CLIP and VAE."""
+
+from typing import Any
+
+import comfy.model_base
+import comfy.samplers
+import node_helpers
+import torch
+from comfy.k_diffusion.sampling import default_noise_sampler
+from comfy_extras.nodes_custom_sampler import Guider_DualCFG
+from torch import Tensor
+
+from ..mvedit_core.editors.three_way import SamplerSettings, require_instruction
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.guidance.sampling import Guide, first_step
+from .codec import ComfyCodec
+from .guiding import install
+
+
+class ComfySampler:
+    """Equal to the stock graph of DualCFGGuider, euler_ancestral and the "normal" schedule."""
+
+    def __init__(
+        self,
+        model: Any,
+        clip: Any,
+        vae: Any,
+        prompt: str,
+        settings: SamplerSettings,
+        decodes_while_sampling: bool,
+    ) -> None:
+        require_instruction(prompt)
+        if not isinstance(model.model, comfy.model_base.IP2P):
+            raise MVEditError(
+                f"The model is {type(model.model).__name__}, and not InstructPix2Pix. "
+                "Load instruct-pix2pix-00-22000.safetensors, or use Edit Views (Any Model)."
+            )
+        self.size = getattr(model.model, "trained_size", 512)
+        self.model, self.settings = model.clone(), settings
+        if decodes_while_sampling:
+            self.model.set_additional_models("mvedit", [vae.patcher])
+        self.codec = ComfyCodec(vae, model)
+        self.schedule = model.get_model_object("model_sampling")
+        self.text, self.no_text = (
+            clip.encode_from_tokens_scheduled(clip.tokenize(text)) for text in (prompt, "")
+        )
+
+    def sigma_at(self, timestep: int) -> float:
+        return float(self.schedule.sigmas[timestep])
+
+    def sample(
+        self,
+        images: Tensor,  # [B, 3, H, W]
+        seeds: list[int],
+        guide: Guide,
+        start: Tensor | None = None,  # [B, C, h, w]
+        fraction: float = 0.0,
+        batched: bool = True,
+    ) -> Tensor:  # [B, C, h, w]
+        install(self.model, guide, batched)
+        source = torch.cat([self.codec.raw_latent(image) for image in images])
+        both, image_only = (
+            node_helpers.conditioning_set_values(text, {"concat_latent_image": source})
+            for text in (self.text, self.no_text)
+        )
+        guider: Any = Guider_DualCFG(self.model)
+        guider.set_conds(both, image_only, self.no_text)
+        guider.set_cfg(self.settings.text_scale, self.settings.image_scale)
+        sigmas = comfy.samplers.calculate_sigmas(self.schedule, "normal", self.settings.steps)
+        one = torch.empty(source[:1].shape, device=self.model.load_device)
+        noises = [default_noise_sampler(one, seed) for seed in seeds]
+        options = {"noise_sampler": lambda *levels: torch.cat([noise(*levels) for noise in noises])}
+        latent = guider.sample(
+            torch.cat(
+                [
+                    torch.randn(one.shape, generator=torch.Generator().manual_seed(seed))
+                    for seed in seeds
+                ]
+            ),
+            torch.zeros_like(source) if start is None else self.codec.format.process_out(start),
+            comfy.samplers.ksampler("euler_ancestral", options),
+            sigmas[first_step(self.settings.steps, fraction) :],
+            disable_pbar=True,
+            seed=seeds[0],
+        )
+        return self.codec.format.process_in(latent)

@@ -1,0 +1,131 @@
+"""Nodes for one-step models."""
+
+from contextlib import nullcontext
+from typing import Any, get_args
+
+from comfy_api.latest import io
+
+from ..mvedit_core.capture.views import Views
+from ..mvedit_core.editors.three_way import SamplerSettings
+from ..mvedit_core.editors.turbo import CANNY, TurboNetworks, load_networks, managed_turbo
+from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.guidance.settings import SEED_STEPS, GuidanceSettings, Mode, PaperSettings
+from ..mvedit_core.matching.matches import Matches
+from . import widgets as w
+from .editing import PaperSocket, edit_or_try
+from .host import comfy_host
+from .ip2p import ComfySampler
+from .sockets import CATEGORY, MatchesSocket, ViewsSocket
+
+TurboSocket = io.Custom("MVEDIT_TURBO")
+
+
+class LoadTurbo(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MVEditLoadTurbo",
+            display_name="Load pix2pix-turbo",
+            category=CATEGORY,
+            description="SD-Turbo with the edge-to-image checkpoint. They download on first use.",
+            outputs=[TurboSocket.Output("turbo")],
+        )
+
+    @classmethod
+    def execute(cls) -> io.NodeOutput:
+        return io.NodeOutput(load_networks(comfy_host()))
+
+
+class TurboSeedOptimize(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        other = "In place of turbo: an InstructPix2Pix kind of model, which is run in one step."
+        return io.Schema(
+            node_id="TurboSeedOptimize",
+            display_name="Edit Views (One Step)",
+            category=CATEGORY,
+            description="Optimises a one-step model's starting latent, so that the views agree.",
+            inputs=[
+                ViewsSocket.Input("views", tooltip="The views to edit, best with a selection."),
+                io.String.Input(
+                    "prompt",
+                    default="a photo of a bear made of jade",
+                    multiline=True,
+                    tooltip="For pix2pix-turbo a caption of the result, and not an instruction.",
+                ),
+                w.seed(),
+                io.Combo.Input(
+                    "guidance",
+                    list(get_args(Mode)),
+                    tooltip="fast: one loss on the whole frame. paper: on patches, far slower. "
+                    "off: edit each photo alone.",
+                ),
+                io.Int.Input(
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=1000,
+                    advanced=True,
+                    tooltip="Of descent. 0 is {fast}, or {paper} for paper.".format(**SEED_STEPS),
+                ),
+                *(
+                    io.Int.Input(
+                        f"canny_{end}",
+                        default=value,
+                        min=0,
+                        max=1000,
+                        advanced=True,
+                        tooltip="Lower thresholds keep more of the photo's edges.",
+                    )
+                    for end, value in zip(("low", "high"), CANNY, strict=True)
+                ),
+                TurboSocket.Input("turbo", optional=True, tooltip="From Load pix2pix-turbo."),
+                MatchesSocket.Input(
+                    "matches", optional=True, tooltip="Needed unless guidance is off."
+                ),
+                io.Model.Input("model", optional=True, tooltip=other),
+                io.Clip.Input("clip", optional=True, tooltip="That model's."),
+                io.Vae.Input("vae", optional=True, tooltip="That model's."),
+                PaperSocket.Input(
+                    "paper", optional=True, tooltip="Other settings for the paper's loss."
+                ),
+                w.anchors(),
+                w.tries(),
+                w.reshape(),
+            ],
+            outputs=[ViewsSocket.Output("views")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        views: Views,
+        prompt: str,
+        seed: int,
+        guidance: Mode,
+        steps: int,
+        canny_low: int,
+        canny_high: int,
+        turbo: TurboNetworks | None = None,
+        matches: Matches | None = None,
+        model: Any = None,
+        clip: Any = None,
+        vae: Any = None,
+        paper: PaperSettings = GuidanceSettings.paper,
+        anchors: Views | None = None,
+        tries: int = 0,
+        reshape: bool = False,
+    ) -> io.NodeOutput:
+        if [part is None for part in (model, clip, vae)] != [turbo is not None] * 3:
+            raise MVEditError("Link either Load pix2pix-turbo, or a model with its clip and vae.")
+        steps = steps or SEED_STEPS.get(guidance, 0)
+        settings = GuidanceSettings(guidance, paper=paper, seed_steps=steps, reshape=reshape)
+        with (
+            nullcontext(ComfySampler(model, clip, vae, prompt, SamplerSettings(steps=1), True))
+            if turbo is None
+            else managed_turbo(turbo, prompt, comfy_host(), (canny_low, canny_high))
+        ) as editor:
+            return edit_or_try(views, matches, editor, settings, seed, anchors, tries)
+
+
+NODES = [LoadTurbo, TurboSeedOptimize]
