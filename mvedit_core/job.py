@@ -30,6 +30,7 @@ from .results import findings, write_results, write_tries
 from .selection.carrying import select_in_views
 from .selection.hints import Hints
 from .sparse import path as sparse
+from .sparse.matching import match_by_flow
 from .splats.alignment import in_frame_of, require_frame
 from .splats.finetuning import FinetuneSettings, finetune_splat
 from .splats.gaussians import Gaussians
@@ -151,6 +152,8 @@ class _Job:
             return None
         base = None if self.matcher else self.base
         with self.timed("matching"):
+            if self.settings.matcher == "flow":
+                return match_by_flow(self.views, self.host)
             if self.matcher:
                 return match_views(self.views, self.matcher, self.host)
             return match_by_depth(self.views, base, self.host)

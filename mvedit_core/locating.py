@@ -1,6 +1,7 @@
 """How an edit was resized, cropped or shifted, by the edges that it shares with its photo."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -81,7 +82,7 @@ def locate(
     for level in levels:
         for _ in range(3):
             moved = level.stepped(moved)
-    before, after = (levels[-1].likeness(placement) for placement in (best, moved))
+    before, after = (fmean(level.likeness(p) for level in levels[-2:]) for p in (best, moved))
     if max(before, after) < _ALIKE:
         return guesses[0], 0.0
     distance = max(abs(a - b) for a, b in zip(best.box, moved.box, strict=True))

@@ -6,10 +6,10 @@ from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.matching.depth import match_by_depth
-from ..mvedit_core.matching.flow import FlowMatcher
 from ..mvedit_core.matching.match import MIN_CONFIDENCE
 from ..mvedit_core.matching.matches import match_views
 from ..mvedit_core.matching.roma import RoMaMatcher, Scene
+from ..mvedit_core.sparse.matching import match_by_flow
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat
 
@@ -84,8 +84,7 @@ class FlowMatch(io.ComfyNode):
 
     @classmethod
     def execute(cls, views: Views) -> io.NodeOutput:
-        host = comfy_host()
-        return io.NodeOutput(match_views(views, FlowMatcher(host), host))
+        return io.NodeOutput(match_by_flow(views, comfy_host()))
 
 
 NODES = [RoMaMatch, DepthMatch, FlowMatch]

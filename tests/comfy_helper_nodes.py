@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import comfy.sd1_clip
+import execution
 import folder_paths
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
@@ -171,9 +172,32 @@ class End(io.ComfyNode):
         return io.NodeOutput()
 
 
+class Validate(io.ComfyNode):
+    """The server's own validation of a graph, without running that."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("Validate", inputs=[io.String.Input("graph")], is_output_node=True)
+
+    @classmethod
+    async def execute(cls, graph):
+        is_valid, error, _, faults = await execution.validate_prompt("", json.loads(graph), None)
+        assert is_valid, error
+        assert not faults, faults
+        return io.NodeOutput()
+
+
 class Helpers(ComfyExtension):
     async def get_node_list(self):
-        return [WriteRandomCheckpoint, WriteRandomTaesd, MoveWeights, LimitBatch, Report, End]
+        return [
+            WriteRandomCheckpoint,
+            WriteRandomTaesd,
+            MoveWeights,
+            LimitBatch,
+            Report,
+            End,
+            Validate,
+        ]
 
 
 def comfy_entrypoint():

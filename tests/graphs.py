@@ -30,7 +30,9 @@ def cached(result):
 def edit_graph(capture="garden", size=512, loader=PRACTICE, **sampler):
     """The first-run example on a stored capture and splat, up to the edited pictures."""
     graph = {
-        key: value for key, value in example("first_run").items() if key not in {"6", "7", "8"}
+        key: value
+        for key, value in example("first_run").items()
+        if key not in {"6", "7", "8", "20"}
     }
     graph["1"] = node("LoadMultiView", capture=capture, size=size)
     graph["2"], graph["4"] = node("MVEditLoadSplat", file="garden.ply"), loader

@@ -80,3 +80,24 @@ def as_views(views, images, host):
     """The views with these pictures, as they are."""
     found = dict(zip(views, images, strict=True))
     return repainted(views, host, found.get)
+
+
+def truly_painted(stroke, painted, camera):
+    """[1, H, W]: the pixels of a camera that see a point under a stroke on the `painted` one."""
+    fine = painted.resized(4 * painted.width, 4 * painted.height)
+    under = stroke[0].repeat_interleave(4, 0).repeat_interleave(4, 1) > 0
+    pixels, depths = camera.project(fine.unproject(exact_depth(fine))[under])
+    large = camera.resized(4 * camera.width, 4 * camera.height)
+    x, y = (4 * pixels).long().T
+    inside = (pixels.amin(1) >= 0) & (x < large.width) & (y < large.height)
+    x, y, depths = x[inside], y[inside], depths[inside]
+    seen = (exact_depth(large)[y, x] / depths - 1).abs() < 0.01
+    truth = torch.zeros(1, camera.height, camera.width)
+    truth[0, y[seen] // 4, x[seen] // 4] = 1
+    return truth
+
+
+def share_painted(photo, edit, colour):
+    """[1, H, W]: how far each pixel has gone toward the colour."""
+    towards = colour - photo.image()
+    return ((edit.image() - photo.image()) * towards).sum(0, keepdim=True) / towards.square().sum(0)

@@ -50,7 +50,13 @@ def write_small_turbo(folder):
             use_linear_projection=True,
         ),
         DDPMScheduler(
-            1000, 0.00085, 0.012, "scaled_linear", clip_sample=False, timestep_spacing="trailing"
+            1000,
+            0.00085,
+            0.012,
+            "scaled_linear",
+            clip_sample=False,
+            timestep_spacing="trailing",
+            steps_offset=1,
         ),
         None,
         None,

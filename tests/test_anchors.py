@@ -1,21 +1,25 @@
 """Anchors, harmonizing, trying seeds, re-rolling, and edits that change shapes."""
 
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
-from scenes import agreement, repainted
+from scenes import agreement, repainted, share_painted, truly_painted
 
 from mvedit_core.capture.edits import with_edits
+from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views, harmonize_views
 from mvedit_core.editing.coverage import coverage
 from mvedit_core.editing.trying import try_seeds
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
 from mvedit_core.evaluation import guards
-from mvedit_core.garden.scene import exact_match, garden_views
+from mvedit_core.garden.scene import exact_depth, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings
-from mvedit_core.images import dilated, pixel_centres, psnr, sample
+from mvedit_core.images import dilated, pixel_centres, psnr
+from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.matches import match_views
 from mvedit_core.store import Scratch
@@ -34,26 +38,29 @@ def alone(garden, sampler, shared_host):
     return edit_views(garden, None, sampler, shared_host, OFF)
 
 
-def test_a_stroke_lands_within_a_pixel_and_never_on_what_hides_it(garden, garden_matches, host):
+@pytest.mark.parametrize("depth", ["exact", "the splat's"])
+def test_a_stroke_lands_within_a_pixel_and_never_on_what_hides_it(
+    garden, garden_matches, host, depth
+):
+    """A splat's depth is a little off at outlines, which may cost one pixel in a hundred."""
     stroke = torch.zeros(1, 96, 128)
     stroke[:, 70:75, 28:52] = 1  # on the paving in front of the cottage
     anchor = with_edits(garden.subset([0]), [garden[0].image().lerp(MAGENTA, stroke)], host)
-    edited = edit_views(garden, garden_matches, None, host, anchors=anchor)
+    exact = [replace(view, depth=partial(dict, depth=exact_depth(view.camera))) for view in garden]
+    matches = (
+        match_by_depth(Views(tuple(exact)), None, host) if depth == "exact" else garden_matches
+    )
+    edited = edit_views(garden, matches, None, host, anchors=anchor)
     assert torch.equal(edited[0].image(), anchor[0].image())
-    seen = hidden = 0
-    for photo, edit in list(zip(garden, edited, strict=True))[1:]:
-        match = exact_match(photo.camera, garden[0].camera)
-        truth = sample(stroke, match.warp_ab) * (match.confidence > 0.5)
-        change = edit.image() - photo.image()
-        towards = MAGENTA - photo.image()
-        landed = (change * towards).sum(0, keepdim=True) / towards.square().sum(0)
-        assert not ((landed > 0.5) & (dilated((truth > 0.1).float(), 1) == 0)).any()
-        assert landed[dilated((truth > 0.1).float(), 3) == 0].max() < 0.15
-        if (truth > 0.9).sum() > 30:
-            assert dilated((landed > 0.5).float(), 1)[truth > 0.9].mean() > 0.85, photo.name
-            seen += 1
-        hidden += truth.sum() < 20
-    assert seen >= 6
+    painted = stray = hidden = 0
+    for photo, edit in zip(garden, edited, strict=True):
+        truth = truly_painted(stroke, garden[0].camera, photo.camera)
+        landed = (share_painted(photo, edit, MAGENTA) > 0.5).float()
+        assert dilated(landed, 1)[dilated(1 - truth, 1) == 0].all(), photo.name
+        painted, stray = painted + landed.sum(), stray + (landed * (1 - dilated(truth, 1))).sum()
+        hidden += not (truth.any() or landed.any())
+    assert stray <= (0 if depth == "exact" else 0.01 * painted)
+    assert painted > 600
     assert hidden >= 2
 
 

@@ -1,6 +1,7 @@
 """Any ComfyUI model, and the nodes for the artist's own pictures, through the real server."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -12,6 +13,8 @@ from scenes import agreement, as_views
 from mvedit_core.capture.pictures import save_picture
 from mvedit_core.editing import view_seed
 from mvedit_core.images import psnr, resize
+from mvedit_core.locating import locate
+from mvedit_core.placement import Placement
 
 FAMILIES = {
     "kontext": {"sampler_name": "euler", "scheduler": "simple", "cfg": 1.0, "denoise": 1.0},
@@ -111,11 +114,7 @@ def practice_graph(**scaling):
 def test_key_views_that_stock_nodes_cropped_or_stretched_come_back_aligned(
     server, garden, host, crop
 ):
-    from mvedit_core.locating import locate
-    from mvedit_core.placement import Placement
-
     result = server.run(practice_graph(width=176, height=160, crop=crop))
-    assert int(result["outputs"]["keys"]["text"][0].split()[0]) <= 8
     edited = as_views(garden, pictures(server, result, "10"), host)
     whole = Placement.padded((128, 96), 1)
     for photo, edit in zip(garden, edited, strict=True):
@@ -125,7 +124,8 @@ def test_key_views_that_stock_nodes_cropped_or_stretched_come_back_aligned(
         assert found.box == pytest.approx(whole.box, abs=1)
     ours, theirs = agreement([edited, garden], garden)
     assert ours > theirs - 4
-    assert "that the model edits take" in (server.base / "log.txt").read_text()
+    forecasts = re.findall(r"the other (\d+) that the model", (server.base / "log.txt").read_text())
+    assert 0 < int(forecasts[-1]) < 8
 
 
 def test_tries_are_shown_and_stop_the_graph(server, garden):

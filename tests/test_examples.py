@@ -1,16 +1,38 @@
 """The example workflows, in a real browser."""
 
-import pytest
-from browser import front_end
-from comfy_server import PACK, example
+import json
+import shutil
 
+import pytest
+from browser import front_end, open_template, set_widget
+from comfy_server import PACK, example, node
+from footage import write_video
+from graphs import cached, exported
+
+from mvedit_core.capture.pictures import save_picture
+from mvedit_core.garden.scene import orbit, photograph
 from mvedit_core.splats.files import read_splat
 
 NAMES = sorted(path.stem for path in (PACK / "example_workflows").glob("*.json"))
 
 
 @pytest.fixture(scope="module")
-def page(server):
+def stand_ins(server, captures, garden):
+    """The files that the examples name. The large models' are empty."""
+    for path in (PACK / "example_workflows").glob("*.json"):
+        for entry in json.loads(path.read_text())["nodes"]:
+            for model in entry["properties"].get("models", []):
+                (folder := server.base / "models" / model["directory"]).mkdir(exist_ok=True)
+                (folder / model["name"]).touch()
+    shutil.copytree(captures / "garden", server.base / "input/my_capture")
+    shutil.copy(captures / "garden.ply", server.base / "input/my_splat.ply")
+    write_video([photograph(c) for c in orbit(36, 256)[:7]], server.base / "input/my_video.mp4")
+    for view in garden:
+        save_picture(view.image().roll(1, 0), server.base / "input/my_edits" / view.name)
+
+
+@pytest.fixture(scope="module")
+def page(server, stand_ins):
     with front_end(server) as page:
         yield page
 
@@ -27,21 +49,69 @@ def settings(graph):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_an_example_opens_as_its_api_twin(server, page, name):
-    assert name in server.get("/workflow_templates").json()["comfyui-mvedit"]
-    workflow = server.get(f"/api/workflow_templates/comfyui-mvedit/{name}.json").json()
-    page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
+def test_an_example_opens_from_the_templates_as_its_valid_api_twin(server, page, name):
+    open_template(page, name)
     queued = page.evaluate("async () => (await app.graphToPrompt()).output")
     assert settings(queued) == settings(example(name))
+    assert not page.errors
+    server.run({"1": node("Validate", graph=json.dumps(example(name)))})
+    assert (
+        server.get(f"/api/workflow_templates/comfyui-mvedit/{name}.jpg").content[:2] == b"\xff\xd8"
+    )
+
+
+def test_the_first_run_is_queued_by_a_click_and_gives_the_same_again_when_reloaded(server, page):
+    """At a small size, which the demo's own test makes up for."""
+
+    def run():
+        before = set(server.get("/history").json())
+        page.get_by_test_id("queue-button").click()
+        page.wait_for_function("() => app.nodeOutputs['8']", timeout=600_000)
+        while not (new := set(server.get("/history").json()) - before):
+            page.wait_for_timeout(100)
+        return server.wait(new.pop())
+
+    open_template(page, "first_run")
+    for key, name, value in (
+        (1, "count", 10),
+        (1, "size", 64),
+        (2, "steps", 300),
+        (6, "epochs", 1),
+    ):
+        set_widget(page, key, name, value)
+    with page.expect_response(lambda r: ".ply" in r.url and r.ok, timeout=600_000):  # by the viewer
+        first = run()
+    saved = server.download(first["outputs"]["7"]["files"][0])
+    server.post("/free", {"free_memory": True})
+    server.run({"1": node("End", anything=1)})
+    shutil.rmtree(server.base / "user/__cache/mvedit")
+    page.evaluate("async text => { await app.loadGraphData(JSON.parse(text)) }", saved.decode())
+    again = run()
+    assert not cached(again)
+    assert len({server.download(result["outputs"]["7"]["3d"][0]) for result in (first, again)}) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["paint_one_view", "harmonize", "video_to_edited_splat", "sparse_views"]
+)
+def test_an_example_that_needs_no_large_model_runs(server, stand_ins, name, tmp_path):
+    graph, smaller = example(name), {"size": 96, "epochs": 1, "length": 13}
+    for entry in graph.values():
+        entry["inputs"] |= {key: smaller[key] for key in smaller.keys() & entry["inputs"].keys()}
+        if entry["class_type"] == "MVEditTrainSplat":
+            entry["inputs"]["steps"] = 300
+    result = server.run(graph)
+    assert len(exported(server, result, tmp_path)) > 300
+    assert result["outputs"]["8"]["result"][0].endswith(".ply")
 
 
 def test_every_node_has_a_help_page_and_every_input_a_tooltip(server):
     nodes = server.get("/object_info").json()
-    ours = {name: node for name, node in nodes.items() if node["category"] == "3d/MVEdit"}
+    ours = {name: info for name, info in nodes.items() if info["category"] == "3d/MVEdit"}
     assert ours.keys() == {path.stem for path in (PACK / "web/docs").glob("*.md")}
-    for name, node in ours.items():
+    for name, info in ours.items():
         assert server.get(f"/extensions/comfyui-mvedit/docs/{name}.md").text
-        inputs = node["input"].get("required", {}) | node["input"].get("optional", {})
+        inputs = info["input"].get("required", {}) | info["input"].get("optional", {})
         assert all(options["tooltip"] for _, options in inputs.values()), name
 
 

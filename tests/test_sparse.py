@@ -20,8 +20,8 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, exact_match, orbit, photograph
 from mvedit_core.images import psnr, resize
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.matching.matches import match_views
 from mvedit_core.progress import Progress
+from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import camera_path, filled_views, located_views
 from mvedit_core.splats.files import read_splat
 from mvedit_core.store import Scratch
@@ -40,7 +40,7 @@ def photographed(cameras, host):
 @pytest.fixture(scope="module")
 def four(shared_host):
     views = photographed(orbit(24, 192)[:4], shared_host)
-    return match_views(views, FlowMatcher(shared_host), shared_host)
+    return match_by_flow(views, shared_host)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_views_that_show_no_depth_say_what_to_shoot(four, host):
     }
     for cause, views in cases.items():
         with pytest.raises(MVEditError, match=f"{cause}.*a step apart"):
-            camera_path(views, match_views(views, FlowMatcher(host), host), host)
+            camera_path(views, match_by_flow(views, host), host)
 
 
 def test_the_commands_make_a_splat_of_four_views_also_by_way_of_viewcrafter(

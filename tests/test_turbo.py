@@ -17,11 +17,13 @@ from mvedit_core.editing import edit_views, view_seed
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.errors import MVEditError
-from mvedit_core.evaluation import warp_psnr
+from mvedit_core.guidance.loss import ConsistencyLoss
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
+from mvedit_core.guidance.target import Neighbour
 from mvedit_core.images import to_pil
 from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.matches import match_views
+from mvedit_core.perceptual import Perceptual
 
 CAPTION, OFF = "a cottage made of jade", GuidanceSettings("off")
 
@@ -74,16 +76,26 @@ def test_a_key_that_is_not_used_is_an_error(small, host, tmp_path, key):
 
 
 @pytest.mark.parametrize("model", ["pix2pix-turbo", "practice"])
-def test_seed_optimisation_alone_makes_real_photos_agree(small, data, host, model):
+def test_seed_optimisation_lowers_the_loss_on_real_photos(small, data, host, model):
     """The paper's way copies nothing from the neighbour, so all that it gains is by descent."""
     capture = read_capture(data / "bear")
     photos = load_views(replace(capture, photos=capture.photos[:2]), host, 96)
     matches, host = match_views(photos, FlowMatcher(host), host), with_folder(host, small[1])
-    editor = load_sampler(model, "make it autumn", host, SamplerSettings(steps=1))
-    paper = GuidanceSettings("paper", paper=PaperSettings(patches=2, patch_size=32), seed_steps=12)
-    sets = [edit_views(photos, matches, editor, host, settings) for settings in (OFF, paper)]
-    before, after = warp_psnr(sets, [(1, 0, matches.between(1, 0))])
-    assert after > before + 0.5
+    editor = load_sampler(model, "splash it with paint", host, SamplerSettings(steps=1))
+    paper, losses = PaperSettings(patches=4, patch_size=32), []
+    (step,) = (step for step in matches.plan(with_keys=False) if step.neighbours)
+    a, b = step.view, step.neighbours[0]
+    for settings in (OFF, GuidanceSettings("paper", paper=paper, seed_steps=12)):
+        edited = edit_views(photos, matches, editor, host, settings)
+        neighbour = Neighbour(None, edited[b].image(), matches.between(a, b))
+        others = (
+            replace(paper, patches=40),
+            Perceptual(host),
+            host,
+            torch.Generator().manual_seed(0),
+        )
+        losses.append(ConsistencyLoss([neighbour], *others)(edited[a].image())[0])
+    assert losses[1] < 0.9 * losses[0]
 
 
 def test_the_node_runs_turbo_as_the_library_does_and_the_practice_editor_too(

@@ -9,7 +9,7 @@ from typing import Any
 from .. import limits
 from ..editors import turbo
 from ..errors import MVEditError, parsing
-from .table import Row, parsed
+from .table import LABELS, Row, parsed
 
 Graph = dict[str, Any]
 CHECKPOINT = "instruct-pix2pix-00-22000.safetensors"
@@ -107,8 +107,10 @@ def filled_in(
                 spellings = {text.casefold() for text in (name, f"{key}.{name}", f"{title}.{name}")}
                 widgets.append((spellings, key, name, _KINDS.get(str(kind), str)))
     for heading, cell in cells.items():
+        if heading in LABELS:
+            continue
         found = [widget[1:] for widget in widgets if heading.casefold() in widget[0]]
-        if len(found) != 1 and heading not in {"name", "notes"}:
+        if len(found) != 1:
             choices = " or ".join(f"{key}.{name}" for key, name, _ in found)
             raise MVEditError(
                 f"The column {heading} could be {choices}. Name one."
@@ -116,7 +118,7 @@ def filled_in(
                 else f"No node has an input for the column {heading}. Name it NODE.input, with a "
                 "node's id or title."
             )
-        for key, name, kind in found if heading not in {"name", "notes"} else ():
+        for key, name, kind in found:
             is_file = (graph[key]["class_type"], name) in _FILES
             graph[key]["inputs"][name] = upload(cell) if is_file else parsed(cell, kind, heading)
     return graph

@@ -45,10 +45,8 @@ def summarise(outcomes: list[Outcome], out: Path) -> str:
         name = f"sheet-{start // _ROWS + 1}.jpg" if start else "sheet.jpg"
         with staged(out / name, replace=True) as draft:
             write_sheet(sheet, draft)
-    lines = (
-        f"{o.row.line:>4}  {o.status:<7}  {o.seconds:>7.0f}  {_line(o.folder.name if o.folder else o.message)}"
-        for o in outcomes
-    )
+    layout = "{row:>4}  {status:<7}  {seconds:>7}  {folder}{message}"
+    lines = (_line(layout.format(**row)) for row in rows)
     return "\n".join([" Row  Status   Seconds  Result", *lines])
 
 

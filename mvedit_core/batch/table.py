@@ -13,6 +13,7 @@ from .. import limits
 from ..errors import MVEditError, parsing
 from ..files import unquoted
 
+LABELS = ("name", "notes")  # columns that set nothing
 _HEADINGS = re.compile(r"capture|prompt|seed|[^.\s][^.]*\.[a-z_]+", re.I)
 _TRUE = {
     "true",

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args, get_type_hints
 
 import typer
 from typer import Argument, Option
@@ -10,41 +10,32 @@ from typer import Argument, Option
 from ..batch.graphs import read_graph
 from ..batch.running import PATHS, run_here, run_on_dask, run_row
 from ..batch.summary import summarise
-from ..batch.table import Row, parsed, read_table
+from ..batch.table import LABELS, Row, parsed, read_table
 from ..errors import MVEditError
 from ..files import require_unused
 from . import options as o
 from .editing import edit, harmonize
 
-_KINDS = {"int": int, "float": float, "boolean": bool}
-
 
 def run_command(row: Row, folder: Path) -> None:
     """The row as `edit`, or as `harmonize` if it has edits. Its headings are their options."""
-    (app := typer.Typer(add_completion=False)).command()(
-        harmonize if "edited" in row.cells else edit
-    )
-    command, cells = typer.main.get_command(app), dict(row.cells)
+    function = harmonize if "edited" in row.cells else edit
+    hints, cells = get_type_hints(function), dict(row.cells)
     if "capture" not in cells:
         raise MVEditError("It has no capture.")
-    words, options = [str(row.path(cells.pop("capture")))], {p.name: p for p in command.params[1:]}
+    words = [str(row.path(cells.pop("capture"))), f"--out={folder}"]
     for name, cell in cells.items():
-        if name in {"name", "notes"}:
+        if name in LABELS:
             continue
-        if name == "out" or (option := options.get(name)) is None:
-            raise MVEditError(f"The column {name} is no option of the command.")
-        kind = next(
-            (kind for word, kind in _KINDS.items() if option.type.name.startswith(word)), str
-        )
+        if name not in hints.keys() - {"out", "source", "return"}:
+            raise MVEditError(f"The column {name} is no option of mvedit {function.__name__}.")
+        kind, option = (*get_args(hints[name]), hints[name])[0], name.replace("_", "-")
         is_path = name in PATHS or (name == "model" and row.path(cell).exists())
         value = row.path(cell) if is_path else parsed(cell, kind, name)
-        words.append(
-            (option.opts if value else option.secondary_opts)[0]
-            if kind is bool
-            else f"{option.opts[0]}={value}"
-        )
+        words.append(f"--{'no-' * (not value)}{option}" if kind is bool else f"--{option}={value}")
+    (app := typer.Typer(add_completion=False)).command()(function)
     try:
-        command.main([*words, f"--out={folder}"], standalone_mode=False)
+        typer.main.get_command(app).main(words, standalone_mode=False)
     except typer.BadParameter as error:
         raise MVEditError(error.format_message()) from error
     if not folder.exists():  # the command has swallowed a Ctrl-C

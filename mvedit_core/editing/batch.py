@@ -148,15 +148,9 @@ class BatchEditor:
             return target_loss(*task.aim(), self.perceptual)
         generator = torch.Generator().manual_seed(view_seed(self.seed, task.order.view))
         batch = max(1, (8 if self.host.device.type == "cpu" else 128) // thrift)
+        parts = (task.order.neighbours, self.settings.paper, self.perceptual, self.host, generator)
         with gradients():
-            loss = ConsistencyLoss(
-                task.order.neighbours,
-                self.settings.paper,
-                self.perceptual,
-                self.host,
-                generator,
-                batch,
-            )
+            loss = ConsistencyLoss(*parts, batch, redraws=not task.seed_steps)
         return on_canvas(loss, task.setup.placement)
 
     @property

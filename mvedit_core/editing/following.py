@@ -1,19 +1,20 @@
 """Editing a view with no model, from what its neighbours already show."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.views import View
-from ..guidance.target import warped_target
-from ..images import resize
+from ..guidance.target import Neighbour, warped_target
+from ..images import resize, sample
 from ..store import Tensors
 from .orders import Order, unseen_in, wanted_in, within_bounds
 
 _CHANGED = 0.03  # of a pixel's colour
+_SURE, _OTHER_COLOUR = 0.6, 0.25
 _SEAM = 40  # seams are blended over this fraction of a picture; more would stain what is new
 _LOCAL, _GLOBAL = 0.3, 0.6  # shares of changed pixels, between which an edit starts to spread
 
@@ -47,10 +48,19 @@ class Look:
         return (photo + change.movedim(-1, 0)).clamp(0, 1)
 
 
+def _beyond_doubt(photo: Tensor, neighbour: Neighbour) -> Neighbour:  # [3, H, W]
+    """For a local edit, a pixel that is left alone is better than one painted on an occluder."""
+    match = neighbour.match
+    before = photo if neighbour.photo is None else sample(neighbour.photo, match.warp_ab)
+    is_sure = (match.confidence > _SURE) & ((photo - before).abs().amax(0) < _OTHER_COLOUR)
+    return replace(neighbour, match=replace(match, confidence=match.confidence * is_sure))
+
+
 def followed(order: Order, look: Look) -> Tensors:
     """What is only guessed is "unseen", and has no "detail", so that no later view takes it."""
     photo = order.view.image()
-    target = warped_target(photo, order.neighbours, look.on(photo), look.reach, stretched=True)
+    neighbours = [n if look.reach else _beyond_doubt(photo, n) for n in order.neighbours]
+    target = warped_target(photo, neighbours, look.on(photo), look.reach, stretched=True)
     return {
         "image": within_bounds(order.view, target.image),
         "detail": target.detail * (2 * target.trust - 1).clamp(0, 1),

@@ -65,10 +65,9 @@ class TurboNetworks(nn.Module):
         with gradients():
             for module in self.modules():
                 for name, weight in module.named_parameters(recurse=False):
-                    if weight.data_ptr() != vars(module).get(f"_own_{name}"):
+                    if weight.is_inference() or weight.device.type != device.type:
                         own = nn.Parameter(weight.data.to(device, copy=True), requires_grad=False)
                         setattr(module, name, own)
-                        vars(module)[f"_own_{name}"] = own.data_ptr()
 
 
 def load_networks(host: Host) -> TurboNetworks:

@@ -11,7 +11,7 @@ from ..progress import Progress
 from .loss import Loss
 from .sampling import Codec, Denoiser, Guide
 
-_FIRST_RATE = 0.02  # of the latent's spread
+_FIRST_RATE = 0.04  # of the latent's spread
 _FASTER, _SLOWER = 1.4, 0.4
 
 

@@ -50,9 +50,10 @@ class ConsistencyLoss:
         host: Host,
         generator: torch.Generator,
         batch: int = 8,  # patches a backward pass; a pair keeps 10 MB
+        redraws: bool = True,  # False keeps its patches, so that two values can be compared
     ) -> None:
         self.settings, self.perceptual, self.batch = settings, perceptual, batch
-        self.host, self.generator = host, generator
+        self.host, self.generator, self.redraws = host, generator, redraws
         self.samples: list[_Samples] = []
         for neighbour in neighbours:
             found = neighbour.match.confidence.nonzero()
@@ -69,6 +70,7 @@ class ConsistencyLoss:
         """Patches go through LPIPS a few at a time, so memory does not grow with their number."""
         leaf, settings = image.detach().to(self.host.device).requires_grad_(), self.settings
         value, gradient = 0.0, torch.zeros_like(leaf)
+        generator = self.generator if self.redraws else self.generator.clone_state()
 
         def add(term: Tensor) -> None:  # []
             nonlocal value
@@ -81,7 +83,7 @@ class ConsistencyLoss:
             add(s.weight * (ours - theirs).abs().sum(1).mean())
             if not (settings.patches and settings.lpips_weight):
                 continue
-            drawn = torch.randperm(len(s.here), generator=self.generator)[: settings.patches]
+            drawn = torch.randperm(len(s.here), generator=generator)[: settings.patches]
             for chunk in drawn.split(self.batch):
                 ours, theirs = s.patches(leaf, chunk, settings.patch_size)
                 share = s.weight * settings.lpips_weight / len(drawn)

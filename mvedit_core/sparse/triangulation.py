@@ -25,21 +25,22 @@ _HOW = "Take three or four photos a step apart, each showing most of what the on
 def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
     """Each view's depth also has "sure", which is 0 where it was only filled in.
 
-    Depth that came with the views is used as it is. `matches` are those of the unedited photos.
+    Depth that came with the views, or with the matches, is used as it is.
     """
     views.require_cameras()
     if len(views) < 2:
         raise MVEditError(f"One photo shows no depth. {_HOW}")
+    if matches:
+        matches.require_for(views)
     scratch, photos, items = Scratch(host.temporary_folder), views.unedited or views, []
     try:
         for index, view in enumerate(host.progress.track("Finding depth", views.items)):
-            if view.depth:
-                depth = view.depth()["depth"]
-                nearness, sure = (1 / depth).where(depth > 0, 0), depth > 0
+            if read := view.depth or (matches and matches.views[index].depth):
+                depth = (own := read())["depth"]
+                nearness, sure = (1 / depth).where(depth > 0, 0), own.get("sure", depth > 0)
             elif matches is None:
                 raise MVEditError("These views bring no depth, so they need matches.")
             else:
-                matches.require_for(views)
                 nearness, sure = _triangulated(matches, index)
             nearness = nearness.clamp(min=float(nearness[sure].median()) / _FURTHEST)
             depth = 1 / _filled(nearness, sure, photos[index].image())
