@@ -38,8 +38,8 @@ from mvedit_core.store import Store
 from mvedit_core.weights import DINOV2, ROMA, VGG16
 
 
-def networks() -> tuple[Any, Any]:
-    unet = diffusers.UNet2DConditionModel(in_channels=8, cross_attention_dim=768)
+def networks(inputs: int = 8, text: int = 768) -> tuple[Any, Any]:
+    unet = diffusers.UNet2DConditionModel(in_channels=inputs, cross_attention_dim=text)
     vae = diffusers.AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 4, up_block_types=("UpDecoderBlock2D",) * 4,
         block_out_channels=(128, 256, 512, 512), layers_per_block=2,

@@ -132,6 +132,7 @@ class _Job:
             if settings.model:
                 self.sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
             tunes = settings.finetune.epochs and not (is_sparse or settings.tries)
+            tunes = tunes and (settings.finetune.schedule == "paper" or not self.is_guided)
             if (
                 tunes
                 or settings.guidance.needs_lpips

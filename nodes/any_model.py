@@ -59,13 +59,15 @@ class KeyViews(io.ComfyNode):
         cls, views: Views, matches: Matches, edit: str, anchors: Views | None = None
     ) -> io.NodeOutput:
         steps = plan_edit(views, matches, comfy_host(), GuidanceSettings(), anchors).steps
-        # A view that is left out of many anchors was picked to be edited anew.
-        is_all = edit == _ALL or not any(step.is_key for step in steps)
+        # Views that are left out of a larger number of anchors were picked to be edited anew.
+        is_all = edit == _ALL or len(steps) < len(anchors or ())
         chosen = [
             views[s.view] for s in steps if (is_all or s.is_key) and wanted_in(views[s.view]).any()
         ]
         if not chosen:
-            raise MVEditError("No view is left to edit. Check the anchors and the masks.")
+            raise MVEditError(
+                f'Anchors or masks leave no key view. Choose "{_ALL}", or use Follow Anchors.'
+            )
         images = [shown_part(v).take(v.image()).clamp(0, 1).movedim(0, -1)[None] for v in chosen]
         return io.NodeOutput(
             Choice(views, matches, anchors, chosen),

@@ -97,7 +97,8 @@ def randomised(module):
         values = torch.empty(weight.shape).uniform_(-1, 1, generator=generator)
         is_gain = weight.squeeze().ndim < 2
         gain = name.endswith(("weight", "scale", "gamma"))
-        weight.data = 0.05 * values + gain if is_gain else values * (1.5 / values[0].numel()) ** 0.5
+        values = 0.05 * values + gain if is_gain else values * (1.5 / values[0].numel()) ** 0.5
+        weight.data = values.to(weight.dtype)
     return module
 
 
@@ -138,16 +139,27 @@ class SmallModel(io.ComfyNode):
     @classmethod
     def execute(cls, family):
         config = MODELS[family][0](MODELS[family][1])
-        config.set_inference_dtype(torch.float32, None)
+        is_quantised = family == "kontext"  # and has a LoRA
+        config.set_inference_dtype(
+            torch.float8_e4m3fn if is_quantised else torch.float32,
+            torch.float32 if is_quantised else None,
+        )
         model, vae = config.get_model({}, device=CPU), vae_for(family)
         randomised(model.diffusion_model)
+        patcher = ModelPatcher(model, CPU, CPU)
+        if is_quantised:
+            layer = "diffusion_model.double_blocks.0.img_attn.proj"
+            lora = {
+                f"{layer}.lora_up.weight": torch.eye(128, 4),
+                f"{layer}.lora_down.weight": torch.eye(4, 128),
+            }
+            patcher = comfy.sd.load_lora_for_models(patcher, None, lora, 1, 0)[0]
+            assert patcher.patches
         encode, decode = vae.encode, vae.decode
         vae.encode = lambda pixels: CALLS.append(("encode", latent := encode(pixels))) or latent
         vae.decode = lambda latent: CALLS.append(("decode", latent)) or decode(latent)
         text = torch.randn(1, 5, WIDTH, generator=torch.Generator().manual_seed(0))
-        return io.NodeOutput(
-            ModelPatcher(model, CPU, CPU), [[text, {"pooled_output": text[:, 0]}]], vae
-        )
+        return io.NodeOutput(patcher, [[text, {"pooled_output": text[:, 0]}]], vae)
 
 
 class LastLatents(io.ComfyNode):

@@ -32,6 +32,14 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    """Each worker gets its share of the cores. More threads than cores slow torch many times."""
+    if workers := config.getoption("numprocesses", 0):
+        share = str(max(1, os.cpu_count() // workers))
+        os.environ.update(OMP_NUM_THREADS=share, NUMBA_NUM_THREADS=share)
+        VGG16.fetch(Host())
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

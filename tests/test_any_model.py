@@ -8,11 +8,11 @@ import pytest
 import torch
 from comfy_server import node
 from graphs import PROMPT, edit_graph, pictures
-from scenes import agreement, as_views
+from scenes import agreement, as_views, near
 
 from mvedit_core.capture.pictures import save_picture
 from mvedit_core.editing import view_seed
-from mvedit_core.images import psnr, resize
+from mvedit_core.images import dilated, psnr, resize
 from mvedit_core.locating import locate
 from mvedit_core.placement import Placement
 
@@ -166,3 +166,20 @@ def test_edits_from_a_folder_or_an_image_are_harmonized_followed_and_rerolled(se
     assert [n for n in range(16) if not torch.equal(again[n], harmonized[n])] == [1, 7]
     assert psnr((followed[12] - garden[12].image().lerp(tints[4], 0.4)) ** 2) > 25
     assert "Paint garden_0" in result["outputs"]["follow"]["text"][0]
+
+
+def test_a_mask_on_one_view_is_carried_and_its_crop_goes_through_stock_nodes(server, garden, host):
+    truth = [near(view, [0, -1.9, 0], 0.9) for view in garden]
+    save_picture(truth[0], server.base / "input/roof.png")
+    graph = practice_graph(width=128, height=128, crop="disabled")
+    graph["mask"] = node("LoadImageMask", image="roof.png", channel="red")
+    marks = {"view": "", "points": "", "negative": "", "box": "", "refine": False}
+    graph["select"] = node(
+        "MVEditCarrySelection", views=["1", 0], matches=["3", 0], mask=["mask", 0], **marks
+    )
+    graph["keys"]["inputs"]["views"] = ["select", 0]
+    edited = pictures(server, server.run(graph), "10")
+    for number in (0, 1, 15):
+        change = (edited[number] - garden[number].image()).abs().amax(0, keepdim=True)
+        assert change[truth[number] > 0].mean() > 0.05
+        assert change[dilated(truth[number], 9) == 0].max() == 0

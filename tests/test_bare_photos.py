@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from comfy_server import node
@@ -169,3 +170,20 @@ def test_sceauxs_cameras_agree_with_its_published_model(data, host, tmp_path):
     )
     assert len(ours.photos) == 11
     assert degrees_apart(*([photo.camera for photo in c.photos] for c in (ours, theirs))) < 1
+
+
+def test_cancelling_ends_the_process_that_recovers_cameras(walk, host):
+    children = []
+
+    class Cancelling(Progress):
+        def poll(self):
+            children.extend(
+                p for p in psutil.Process().children() if "sfm_process" in str(p.cmdline())
+            )
+            if children:
+                raise KeyboardInterrupt
+
+    capture = capture_of(((f"{n}.png", image) for n, image in enumerate(walk[1])), host)
+    with pytest.raises(KeyboardInterrupt):
+        with_cameras(capture, replace(host, progress=Cancelling()))
+    assert not children[0].is_running()

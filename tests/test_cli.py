@@ -94,6 +94,32 @@ def test_masks_keep_the_edit_local_in_a_splat_that_was_moved(
     assert min(frame.mean() for frame in frames) > 0.25  # the cameras followed the splat
 
 
+def test_tries_anchors_rerolls_and_harmonizing(mvedit, captures, tmp_path):
+    def run(command, name, *options):
+        usual = ("--splat", captures / "garden.ply", "--size", 64, "--epochs", 0)
+        report = mvedit(command, captures / "garden", *usual, *options, "--out", tmp_path / name)
+        found = sorted((tmp_path / name).glob("images/*.png" if "tries" not in name else "*.png"))
+        return json.loads(report), [path.read_bytes() for path in found]
+
+    model = (*PRACTICE, "--steps", 3)
+    tried, tries = run("edit", "tries", *model, "--tries", 2, "--seed", 3, "--click", "42%,40%")
+    assert (tried["seeds"], len(set(tries))) == ([3, 4], 2)
+    _, alone = run("edit", "alone", *model, "--guidance", "off")
+    report, agreed = run("harmonize", "agreed", "--edited", tmp_path / "alone")
+    before, after = (s["warp_psnr_on_guiding_matches"] for s in list(report["scores"].values())[1:])
+    assert after > before + 4
+    _, again = run(
+        "edit", "again", *model, "--anchors", tmp_path / "agreed", "--reroll", "3, garden_009"
+    )
+    assert [n for n in range(16) if again[n] != agreed[n]] == [2, 9]
+
+    (tmp_path / "one").mkdir()
+    (tmp_path / "one/GARDEN_005.PNG").write_bytes(alone[5])
+    report, followed = run("edit", "followed", "--anchors", tmp_path / "one", "--max-views", 9)
+    assert alone[5] in followed
+    assert (tmp_path / "followed/unseen" / report["paint_next"]).exists()
+
+
 def test_evaluate_finds_the_view_that_disagrees(mvedit, captures, garden, tmp_path):
     for number, view in enumerate(garden):
         image = view.image() if number == 5 else view.image().roll(1, 0)

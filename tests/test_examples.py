@@ -61,8 +61,6 @@ def test_an_example_opens_from_the_templates_as_its_valid_api_twin(server, page,
 
 
 def test_the_first_run_is_queued_by_a_click_and_gives_the_same_again_when_reloaded(server, page):
-    """At a small size, which the demo's own test makes up for."""
-
     def run():
         before = set(server.get("/history").json())
         page.get_by_test_id("queue-button").click()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..capture.folder import walk
+from ..capture.loading import CAMERA_SUFFIXES
 from ..errors import MVEditError
 from ..files import staged
 from ..store import digest
@@ -28,7 +29,13 @@ class Outcome:
     message: str = ""
 
 
+def whole_of(path: Path) -> Path:
+    """A camera file stands for the capture that it lies in."""
+    return path.parent if path.suffix.lower() in CAMERA_SUFFIXES else path
+
+
 def content_digest(path: Path) -> str:
+    path = whole_of(path)
     files = walk(path) if path.is_dir() else [path]
     return digest(*(part for file in files for part in (file.relative_to(path).as_posix(), file)))
 

@@ -10,11 +10,10 @@ import requests
 import websocket
 
 from ..capture.folder import walk
-from ..capture.loading import CAMERA_SUFFIXES
 from ..errors import MVEditError
 from ..progress import Progress, TerminalProgress
 from .graphs import Graph, filled_in, usual_job
-from .running import content_digest
+from .running import content_digest, whole_of
 from .table import Row
 
 _TIMEOUT, _QUIET = 300, 2  # seconds: for an answer; and between looks at the queue
@@ -61,7 +60,7 @@ class Server:
         """Under a digest of the content. A cell that is no file here names one on the server."""
         if not (path := row.path(cell).resolve()).exists():
             return cell
-        whole = path.parent if path.suffix.lower() in CAMERA_SUFFIXES else path
+        whole = whole_of(path)
         place = PurePosixPath("mvedit", content_digest(whole)[:12])
         if (place, whole.name) not in self._uploaded:
             for file in progress.track(

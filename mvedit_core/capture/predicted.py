@@ -31,11 +31,13 @@ def predicted_views(
             "Depth Anything gave no cameras. Run it on two or more images in multiview mode, with "
             "its Small or Base model."
         )
+    width, height = (
+        _PATCH * round(2 * x / _PATCH) for x in intrinsics[:, :2, 2].median(0).values.tolist()
+    )
     scratch, views = Scratch(host.temporary_folder), []
     for number in host.progress.track("Loading views", range(len(images))):
         (fx, _, cx), (_, fy, cy), _ = intrinsics[number].tolist()
         pose = np.vstack([extrinsics[number, :3].double().numpy(), [0, 0, 0, 1]])
-        width, height = (_PATCH * round(2 * middle / _PATCH) for middle in (cx, cy))
         camera = Camera(width, height, fx, fy, cx, cy, pose)
         camera = camera.resized(images.shape[3], images.shape[2]).capped(size)
         shape = (camera.height, camera.width)

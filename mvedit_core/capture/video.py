@@ -54,6 +54,7 @@ def decoded(source: Source, host: Host, window: Window = (0, math.inf)) -> Itera
                 host.progress.update("Reading the video", number, max(stream.frames, number + 2))
                 if window[0] <= max(0, frame.time or 0) < window[1]:
                     yield frame
+            host.progress.update("Reading the video", stream.frames, stream.frames)
     except av.FFmpegError as error:
         raise MVEditError(f"{name} cannot be read as a video: {error.strerror}.") from error
 

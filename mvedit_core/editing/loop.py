@@ -19,12 +19,12 @@ from ..images import resize, to_bytes
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
 from ..matching.match import Matcher
-from ..matching.matches import Matches, match_views
+from ..matching.matches import Matches
 from ..matching.sky import CELL, reached
 from ..store import Scratch, Tensors, digest, prefixed, under
 from .batch import BatchEditor, Task
 from .following import Look, followed, harmonized
-from .orders import Order, wanted_in
+from .orders import Order, fitted, wanted_in
 from .plan import Plan, plan_edit
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
@@ -52,30 +52,10 @@ def edit_views(
     matches = None if settings.is_off and edits_all else matches
     plan = plan_edit(views, matches, host, settings, anchors, sampler is not None)
     model = None if sampler is None else BatchEditor(sampler, host, settings, seed)
-    return _Loop(plan, host, settings, model).run()
+    return Loop(plan, host, settings, model).run()
 
 
-@torch.no_grad()
-def harmonize_views(
-    views: Views,
-    matches: Matches,
-    drafts: Views,
-    host: Host,
-    settings: GuidanceSettings | None = None,
-    anchors: Views | None = None,
-) -> Views:
-    """Make `drafts`, edits of the views that were made one by one, agree. The rest follow them."""
-    settings = settings or GuidanceSettings()
-    matches.require_for(views)
-    if len(places := sorted(views.places_of(drafts) | views.places_of(anchors))) < len(views):
-        some = match_views(matches.views.subset(places), matches.matcher, host)
-        finished = harmonize_views(views.subset(places), some, drafts, host, settings, anchors)
-        return edit_views(views, matches, None, host, settings, anchors=finished)
-    plan = plan_edit(views, matches, host, settings, anchors)
-    return _Loop(plan, host, settings, None, views.places_of(drafts)).run()
-
-
-class _Loop:
+class Loop:
     """What a model makes goes into the cache, so that a job that was stopped does not redo it."""
 
     def __init__(
@@ -96,7 +76,7 @@ class _Loop:
     def run(self) -> Views:
         views, progress = self.views, self.host.progress
         for index, anchor in self.plan.anchors.items():
-            self._keep(index, self._fitted(index, anchor))
+            self._keep(index, fitted(anchor, views[index]))
         try:
             for wave in self.plan.waves():
                 progress.update("Editing", len(self.edited), len(views))
@@ -107,13 +87,6 @@ class _Loop:
         progress.update("Editing", len(views), len(views))
         edited = tuple(map(self._weighted, progress.track("Weighing views", range(len(views)))))
         return replace(views, items=edited, unedited=views.unedited or views)
-
-    def _fitted(self, index: int, given: View) -> Tensors:
-        """An edit that was made elsewhere, at its view's size."""
-        layers, camera = given.layers(), self.views[index].camera
-        both = torch.cat([layers["image"], 1 - layers.get("unseen", 0 * layers["image"][:1])])
-        both = resize(both, camera.width, camera.height)
-        return {"image": both[:3], "detail": both[3:]}
 
     def _edit(self, steps: list[Step]) -> None:
         orders = {step: self._order(step) for step in steps}
@@ -134,7 +107,9 @@ class _Loop:
             return {"image": order.view.image()}
         if self.drafts:
             return harmonized(
-                order, self._fitted(step.view, self.drafts[step.view]), self.settings.consistency
+                order,
+                fitted(self.drafts[step.view], self.views[step.view]),
+                self.settings.consistency,
             )
         return followed(order, self._look)
 
@@ -193,9 +168,10 @@ class _Loop:
     def _weighted(self, index: int) -> View:
         """Content that no other view confirms weighs less in the splat, where it would float."""
         view = self.edited[index]
-        if index not in self._confirmed or index in self.plan.anchors:
+        if index not in self._confirmed and not (index in self.plan.anchors and self.matches):
             return view
-        confirmed = resize(self._confirmed[index].float(), view.camera.width, view.camera.height)
+        cells = torch.ones(1, 1, 1) if index in self.plan.anchors else self._confirmed[index]
+        confirmed = resize(cells.float(), view.camera.width, view.camera.height)
         confirmed = confirmed * (1 - view.layers().get("unseen", 0))
         return view.with_layers(
             {"weight": _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed}, self._scratch
@@ -227,7 +203,7 @@ class _Loop:
     def _draft(self, step: Step) -> Tensor | None:  # [3, H, W]
         """The view as it is edited alone, if the matches are to come from that."""
         if self.settings.reshape and self.drafts:
-            return self._fitted(step.view, self.drafts[step.view])["image"]
+            return fitted(self.drafts[step.view], self.views[step.view])["image"]
         if self.settings.reshape and self._is_modelled(step):
             return next(self._from_model([Order(self.views[step.view], [], True)]))[1]["image"]
         return None

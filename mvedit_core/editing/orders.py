@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..guidance.target import Neighbour
-from ..images import box_blur, spread_out
+from ..images import box_blur, resize, spread_out
+from ..store import Tensors
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class Order:
     neighbours: list[Neighbour]
     is_key: bool
     draft: Tensor | None = None  # [3, H, W], an edit of it that was made without its neighbours
+
+
+def fitted(given: View, view: View) -> Tensors:
+    """An edit that was made elsewhere, at its view's size: its "image" and its "detail"."""
+    layers = given.layers()
+    both = torch.cat([layers["image"], 1 - layers.get("unseen", 0 * layers["image"][:1])])
+    both = resize(both, view.camera.width, view.camera.height)
+    return {"image": both[:3], "detail": both[3:]}
 
 
 def wanted_in(view: View) -> Tensor:  # [1, H, W]

@@ -40,23 +40,23 @@ def warped_target(
 ) -> Target:
     """Each pixel takes the edit of the best neighbour that sees it. Averaging would blur."""
     base = photo if base is None else base
-    offers = [_offer(photo, neighbour) for neighbour in neighbours]
+    offers = [offer(photo, neighbour) for neighbour in neighbours]
     change, (trust, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
     for low, high in (_DETAIL, _ANY_DETAIL)[: 1 + stretched]:
-        for offer in offers:
-            share = offer.trust * ((offer.detail - low) / (high - low)).clamp(0, 1) * (1 - trust)
-            change += share * (offer.image - base)
+        for each in offers:
+            share = each.trust * ((each.detail - low) / (high - low)).clamp(0, 1) * (1 - trust)
+            change += share * (each.image - base)
             trust += share
-            lost += share * (1 - offer.detail.clamp(max=1))
+            lost += share * (1 - each.detail.clamp(max=1))
     near = (2 * box_blur(trust, radius)).clamp(max=1) if radius else 1
     image = base + change.lerp(spread_out(change, trust), reach * near)
     return Target(image.clamp(0, 1), trust, 1 - lost)
 
 
-def _offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
+def offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
     """The target, going by one neighbour alone."""
-    match, detail = neighbour.match, _density(neighbour.match)
+    match, detail = neighbour.match, density(neighbour.match)
     if neighbour.detail is not None:
         detail = detail * sample(neighbour.detail, match.warp_ab)
     trust = (3 * match.confidence[None]).clamp(max=1)
@@ -69,14 +69,16 @@ def _offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
     return Target(image, trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1), detail)
 
 
-def _density(match: Match) -> Tensor:  # [1, H, W]
-    """The neighbour's pixels for each of ours, against the usual number in this match."""
+def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]
+    """How many of the neighbour's `pixels` show each of ours; else against the usual number."""
     found = match.confidence > 0
     if min(found.shape) < 2 or not found.any():
         return torch.ones_like(match.confidence[None])
     down, right = torch.gradient(match.warp_ab, dim=(0, 1))
     area = right[..., 0] * down[..., 1] - right[..., 1] * down[..., 0]
-    area = (area / area[found].median()).nan_to_num(1).clamp(0, 2)  # a jump in depth is no area
+    usual = area[found].median()
+    area = (area / usual).nan_to_num(1).clamp(0, 2)  # a jump in depth is no area
+    area = area * usual.abs() * pixels / 4 if pixels else area
     return box_blur((area * found)[None], 2) / box_blur(found[None].float(), 2).clamp(min=1e-3)
 
 

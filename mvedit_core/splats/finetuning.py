@@ -17,7 +17,7 @@ from .alignment import in_frame_of
 from .colour_maps import map_colours
 from .gaussians import Gaussians
 from .lifting import lifted_means
-from .losses import l1_and_lpips
+from .losses import l1_and_lpips, l1_and_ssim
 from .recolour import recolour
 from .supersampling import Supersampled, rasteriser_for
 from .trainer import COLOURS, RATES, Fit, Schedule
@@ -39,7 +39,7 @@ class FinetuneSettings:
 @dataclass(frozen=True)
 class _Recipe:
     cpu_crop: int  # the side of what LPIPS sees
-    lpips_weight: float
+    lpips_weight: float  # 0 takes SSIM in its place
     rates: dict[str, float]  # as multiples of those that training starts with
 
 
@@ -50,7 +50,9 @@ _FAST = _Recipe(
     4,
     {"means": 0.1, "log_scales": 5, "quats": 10, "opacity_logits": 2, "sh_dc": 12, "sh_rest": 6},
 )
-_FAST_STEPS = {"crops": 180, "whole frames": 400}
+# LPIPS hides that views disagree. Where they agree, the time is better spent on more steps.
+_AGREED = _Recipe(0, 0, _FAST.rates | {"means": 1})
+_FAST_STEPS = {"crops": 180, "whole frames": 400, "agreed": 700}
 
 
 def finetune_splat(
@@ -90,32 +92,34 @@ def _finetune(
     rasteriser = rasteriser_for(splat, views.unedited or views, host)
     selected = _selected(splat, views, rasteriser, host)
     views, recipe = _where_covered(splat, views, rasteriser, host), _recipe(settings)
+    is_fast = recipe is _FAST
+    if is_fast and any("weight" in view.read() for view in views):  # they were edited together
+        recipe = _AGREED
     geometry, steps, start = settings.geometry, settings.epochs * len(views), splat
     if geometry == "auto" and rasteriser.factor > 1:
         geometry = "frozen"
-    if recipe is _FAST:
+    if is_fast:
         start = map_colours(splat, views, rasteriser, host).where(selected, splat)
         if geometry == "frozen" or (
             geometry == "auto" and _is_enough(splat, start, views, rasteriser)
         ):
             return recolour(start, views, rasteriser, selected, host)
-        steps = (
-            steps
-            if geometry == "grow"
-            else min(steps, max(_FAST_STEPS["crops" if crop else "whole frames"], len(views)))
-        )
+        most = _FAST_STEPS["agreed" if recipe is _AGREED else "crops" if crop else "whole frames"]
+        steps = steps if geometry == "grow" else min(steps, max(most, len(views)))
     rates = recipe.rates | ({"means": 1} if geometry == "grow" else {})
 
     def rate_factor(name: str, done: float) -> float:
         # Ours ease in, as Adam has lost its moments, and out, so that no view leaves noise behind.
-        return rates.get(name, 1) * (min(10 * done, 1 - done) if recipe is _FAST else 1)
+        return rates.get(name, 1) * (min(10 * done, 1 - done) if is_fast else 1)
 
     def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
-        perceptual = Perceptual(host, coarse=recipe is _FAST)
+        loss = l1_and_ssim
+        if recipe.lpips_weight:
+            loss = l1_and_lpips(Perceptual(host, is_fast), recipe.lpips_weight, crop, generator)
         schedule = Schedule(
             steps,
-            l1_and_lpips(perceptual, recipe.lpips_weight, crop, generator),
+            loss,
             rate_factor,
             budget=int(_GROWTH * len(splat)) if geometry == "grow" else 0,
             only_adds=True,

@@ -42,13 +42,15 @@ function build(node, element, urlOf, { views, warpSide }) {
   let warps, timer;
 
   // Whatever else was typed into the widget stays.
+  const numbers = new Map(views.map((view, index) => [view, index + 1]));
   const entries = () => String(widget.value).split(/\s*[,;\n]\s*/).filter(Boolean);
-  const spellings = (view) => [String(views.indexOf(view) + 1), view.name];
+  const spellings = (view) => [String(numbers.get(view)), view.name];
 
   function toggle() {
     const own = spellings(views[current]);
     const others = entries().filter((entry) => !own.includes(entry));
-    setValue(node, widget, [...others, ...(isRerolled.checked ? [own[1]] : [])].join(", "));
+    const spelling = own.findLast((entry) => !/[,;]/.test(entry));
+    setValue(node, widget, [...others, ...(isRerolled.checked ? [spelling] : [])].join(", "));
   }
 
   function go(index) {
