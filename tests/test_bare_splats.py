@@ -70,7 +70,7 @@ def test_an_edit_reaches_every_side_and_a_painted_background_none(host):
     sampler = load_sampler("practice", "make it snowy", host)
 
     class Painter:  # the ball red, and all around it green
-        codec = sampler.codec
+        codec, size = sampler.codec, sampler.size
 
         def sample(self, images, *_, **__):
             red, green = torch.eye(3)[:2, :, None, None]

@@ -51,7 +51,7 @@ def cancel(server, graph, target, delay=0.0, preview=False):
             while True:
                 message = await socket.receive(timeout=300)
                 if message.type == aiohttp.WSMsgType.BINARY:
-                    if running:
+                    if running and message.data[:4] == b"\0\0\0\1":  # a picture, and not text
                         return job, Image.open(io.BytesIO(message.data[8:]))
                     continue
                 event = message.json()
@@ -61,10 +61,12 @@ def cancel(server, graph, target, delay=0.0, preview=False):
                     if running and not preview:
                         return job, None
 
-    job, picture = asyncio.run(run())
-    time.sleep(delay)
-    start = time.monotonic()
-    server.post("/interrupt", {})
+    try:
+        job, picture = asyncio.run(run())
+        time.sleep(delay)
+    finally:
+        start = time.monotonic()
+        server.post("/interrupt", {})
     messages = dict(server.wait(job, seconds=60)["status"]["messages"])
     print(f"Cancel took {time.monotonic() - start:.2f} s")
     assert time.monotonic() - start < 2
@@ -144,8 +146,9 @@ def test_out_of_memory_splits_the_batch_and_then_names_the_setting(server, pair)
 
 
 def roma_graph(server, weights):
-    (server.base / "models").mkdir(exist_ok=True)
-    (server.base / "models/mvedit").symlink_to(weights)
+    (folder := server.base / "models/mvedit").mkdir(parents=True, exist_ok=True)
+    for path in weights.iterdir():
+        (folder / path.name).symlink_to(path)
     matcher = node("RoMaMatch", views=["1", 0], scene="indoor", certainty=0.05)
     return edit_graph("pair", steps=2) | {"3": matcher}
 

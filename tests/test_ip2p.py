@@ -110,7 +110,7 @@ def test_refinement_decodes_with_taesd_where_it_is_installed(
             edit_views(views, matches, sampler, host, GuidanceSettings(refine=n)).key
             for n in (0, 3)
         }
-    assert (spy.call_count, len(keys)) == (3, 2)
+    assert (spy.call_count, len(keys)) == (4, 2)  # one more judges the last step
 
 
 def test_a_missing_model_is_a_message_with_its_address(host, tmp_path):

@@ -95,7 +95,7 @@ def results(folder):
 def unbroken(captures, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     assert in_a_process(captures / "garden", folder) == 0
-    assert len(results(folder)) == 11
+    assert len(results(folder)) == 14
     return results(folder)
 
 

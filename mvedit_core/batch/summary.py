@@ -2,6 +2,7 @@
 
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,7 @@ def _pictures(folder: Path | None) -> list[Tensor]:  # [3, h, w] each
 def summarise(outcomes: list[Outcome], out: Path) -> str:
     """Writes results.csv and sheet.jpg, and returns the table as text."""
     outcomes = sorted(outcomes, key=lambda outcome: outcome.row.line)
-    rows: list[dict[str, object]] = [
+    rows: list[dict[str, Any]] = [
         {"row": o.row.line, "status": o.status, "seconds": round(o.seconds)}
         | {name: o.row.cells.get(name, "") for name in ("capture", "prompt")}
         | {"folder": o.folder.name if o.folder else "", "message": o.message}

@@ -6,6 +6,7 @@ import locale
 import logging
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def parsed(cell: str, kind: type, heading: str) -> object:
     """A cell as a bool, an int, a float or a str, from whichever locale."""
     if kind is bool and cell.lower() in _TRUE | _FALSE:
         return cell.lower() in _TRUE
-    digits = re.sub(r"\s", "", cell)
+    digits = re.sub(r"\s", "", unicodedata.normalize("NFKC", cell))
     if kind is int and (whole := re.fullmatch(r"(-?\d+)([.,]00?)?", digits)):
         return int(whole[1])
     if kind is float and re.fullmatch(r"-?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", digits):

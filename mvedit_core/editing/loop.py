@@ -75,24 +75,26 @@ class Loop:
 
     def run(self) -> Views:
         views, progress = self.views, self.host.progress
+        progress.update("Editing", 0, len(views))
         for index, anchor in self.plan.anchors.items():
             self._keep(index, fitted(anchor, views[index]))
         try:
             for wave in self.plan.waves():
-                progress.update("Editing", len(self.edited), len(views))
                 self._edit(wave)
         finally:
             if self.matches:
                 self.matches.matcher.release()
-        progress.update("Editing", len(views), len(views))
         edited = tuple(map(self._weighted, progress.track("Weighing views", range(len(views)))))
         return replace(views, items=edited, unedited=views.unedited or views)
 
     def _edit(self, steps: list[Step]) -> None:
         orders = {step: self._order(step) for step in steps}
-        made = dict(self._from_model([o for step, o in orders.items() if self._is_modelled(step)]))
+        modelled = {order.view: step for step, order in orders.items() if self._is_modelled(step)}
+        for view, made in self._from_model([orders[step] for step in modelled.values()]):
+            self._keep(modelled[view].view, made)
         for step, order in orders.items():
-            self._keep(step.view, made.get(order.view) or self._without_model(step, order))
+            if order.view not in modelled:
+                self._keep(step.view, self._without_model(step, order))
             for other, neighbour in zip(step.neighbours, order.neighbours, strict=True):
                 match, found = neighbour.match, (neighbour.match.confidence > 0).float()
                 self._confirm(other, reached(match, found, self.views[other].camera))
@@ -120,10 +122,8 @@ class Loop:
         return Look.of((self.views[index], self.edited[index]) for index in chosen)
 
     def _from_model(self, orders: list[Order]) -> Iterator[tuple[View, Tensors]]:
-        done = len(self.edited)
         for tasks in self.model.batches(orders) if self.model else ():
-            self.host.progress.update("Editing", done, len(self.views))
-            kept, done = self._cached(tasks), done + len(tasks)
+            kept = self._cached(tasks)
             for number, task in enumerate(tasks):
                 made = under(str(number), kept)
                 yield task.order.view, made | {"image": made["image"] / 255}
@@ -163,6 +163,7 @@ class Loop:
         detail = {"detail": made.pop("detail")} if "detail" in made else {}
         self.edited[index] = self.views[index].with_layers(made, self._scratch)
         self._details[index] = self._scratch.keep(f"detail-{index}", detail)
+        self.host.progress.update("Editing", len(self.edited), len(self.views))
         self.host.progress.preview(made["image"])
 
     def _weighted(self, index: int) -> View:

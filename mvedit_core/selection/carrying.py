@@ -17,6 +17,7 @@ from .sam import Sam
 
 _POINTS = 5  # that SAM is given inside what was carried, and as many outside it
 _AGREES = 0.7  # the intersection over union, on what was carried, at which SAM is believed
+_REACH = 42  # a selection spreads into the unknown by at most this fraction of a view
 _DOUBT = 0.12  # how much less sure SAM may be of a larger reading of one click
 
 
@@ -66,7 +67,9 @@ def _first(sam: Sam, view: View, hints: Hints) -> Tensor:  # [1, H, W]
 
 def _completed(sam: Sam | None, view: View, inside: Tensor, known: Tensor) -> Tensor:  # [1, H, W]
     """`inside` is the share of each pixel that is known to be selected."""
-    carried = _cleaned(spread_out(inside, known) > 0.5) * dilated((inside > 0.5).float(), 6)
+    # A few wrong matches must not grow into a patch.
+    within_reach = dilated(_cleaned(inside > 0.5), max(2, max(inside.shape) // _REACH))
+    carried = _cleaned(spread_out(inside, known) > 0.5) * within_reach
     on, off = carried * (inside > 0.5), (1 - carried) * (known - inside > 0.5)
     if sam is None or not on.any():
         return carried
