@@ -17,6 +17,7 @@ app.registerExtension({
     const isInspector = node.comfyClass === "MVEditInspect";
     const widget = node.addDOMWidget("panel", "mvedit_panel", element, {
       serialize: false,
+      hideOnZoom: false,
       getMinHeight: () => (isInspector ? 480 : 230),
     });
     widget.serialize = false;
