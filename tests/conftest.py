@@ -35,7 +35,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Each worker gets its share of the cores. More threads than cores slow torch many times."""
     if workers := config.getoption("numprocesses", 0):
-        share = str(max(1, os.cpu_count() // workers))
+        share = str(max(1, torch.get_num_threads() // workers))
         os.environ.update(OMP_NUM_THREADS=share, NUMBA_NUM_THREADS=share)
         VGG16.fetch(Host())
 

@@ -7,7 +7,11 @@ import pytest
 import torch
 from conftest import ROMA_SIZES as SIZES
 
+from mvedit_core.capture.bare import capture_of
+from mvedit_core.capture.loading import load_views
 from mvedit_core.capture.views import View
+from mvedit_core.editing import edit_views
+from mvedit_core.editors.loading import load_sampler
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.host import Host
 from mvedit_core.images import to_pil
@@ -67,3 +71,12 @@ def test_real_weights_find_the_gardens_correspondences(host, scene):
     assert both.sum() > 0.6 * (truth.confidence > 0).sum()
     assert (256 * (found.warp_ab - truth.warp_ab)).norm(dim=-1)[both].median() < 1.5
     assert matcher.overlap(a, b) == pytest.approx(found.overlap, abs=0.2)
+
+
+def test_it_asks_for_no_cameras(random_roma, garden, host):
+    bare = load_views(capture_of(((v.name, v.image()) for v in garden.subset([0, 1])), host), host)
+    host = replace(host, weight_folders=(random_roma[1],))
+    matches = match_views(bare, RoMaMatcher(host, "indoor", sizes=ROMA_SIZES), host)
+    edited = edit_views(bare, matches, load_sampler("practice", "make it snowy", host), host)
+    assert not edited.has_cameras
+    assert (edited[1].image() - bare[1].image()).abs().mean() > 0.03

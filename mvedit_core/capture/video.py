@@ -46,9 +46,10 @@ def decoded(source: Source, host: Host, window: Window = (0, math.inf)) -> Itera
             if not video.streams.video:
                 raise ValueError("it has no pictures")
             stream = video.streams.video[0]
-            limits.PIXELS.check(stream.width * stream.height, name)
+            codec = stream.codec_context
+            limits.PIXELS.check(codec.width * codec.height, name)
             limits.FRAMES.check(stream.frames, name)
-            stream.thread_type = "AUTO"
+            codec.thread_type = "AUTO"
             for number, frame in enumerate(video.decode(stream)):
                 limits.FRAMES.check(number + 1, name)
                 host.progress.update("Reading the video", number, max(stream.frames, number + 2))

@@ -47,10 +47,15 @@ def plot(rows: list[dict[str, Any]]) -> Tensor:  # [3, H, W]
     )
     axes.plot(unedited, ".-", color="grey", label="Unedited")
     axes.plot(edited, ".-", label="Edited")
-    for index in np.argsort(edited - unedited)[:_NAMED]:
+    for rank, index in enumerate(np.argsort(edited - unedited)[:_NAMED]):
         place = (float(index), float(edited[index]))
         axes.annotate(
-            rows[index]["name"], place, fontsize=8, ha="center", va="top", parse_math=False
+            rows[index]["name"],
+            place,
+            (6, 10 * rank),
+            textcoords="offset points",
+            fontsize=8,
+            parse_math=False,
         )
     axes.legend()
     (canvas := FigureCanvasAgg(figure)).draw()
