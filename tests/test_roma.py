@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from conftest import ROMA_SIZES
 from conftest import ROMA_SIZES as SIZES
 
 from mvedit_core.capture.bare import capture_of
