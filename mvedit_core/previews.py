@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .capture.camera import Camera
-from .capture.pictures import read_picture
 from .capture.stored import Capture, Photo
 from .capture.views import Views, evenly
 from .evaluation import warp_psnr
@@ -39,9 +38,7 @@ def floor_plan(cameras: list[Camera]) -> list[list[float]]:
 
 
 def _thumbnail(photo: Photo) -> str:
-    small, data = photo.camera.capped(_THUMBNAIL_SIDE), io.BytesIO()
-    image = read_picture(photo.path, (small.width, small.height))[:3].rot90(photo.turns, (1, 2))
-    to_pil(image).save(data, "JPEG")
+    to_pil(photo.upright(_THUMBNAIL_SIDE)).save(data := io.BytesIO(), "JPEG")
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
 
 

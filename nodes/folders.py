@@ -8,7 +8,7 @@ from pathlib import Path
 import folder_paths
 
 from ..mvedit_core.capture.folder import walk
-from ..mvedit_core.capture.loading import CAMERA_FILES, CAMERA_SUFFIXES
+from ..mvedit_core.capture.loading import CAMERA_FILES, whole_of
 from ..mvedit_core.capture.pictures import SUFFIXES
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.files import stamp, unquoted
@@ -55,8 +55,7 @@ def fingerprint(name: str | None) -> str | float:
     """Changes when a file at or under `name` does."""
     if name is None:
         return float("nan")  # linked, so unknown: never equal to the last run's
-    path = resolve(name)
-    path = path.parent if path.is_file() and path.suffix.lower() in CAMERA_SUFFIXES else path
+    path = whole_of(resolve(name))
     return digest(*map(stamp, walk(path) if path.is_dir() else [path]))
 
 

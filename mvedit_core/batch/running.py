@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..capture.folder import walk
-from ..capture.loading import CAMERA_SUFFIXES
+from ..capture.loading import whole_of
 from ..errors import MVEditError
 from ..files import staged
 from ..store import digest
@@ -27,11 +27,6 @@ class Outcome:
     folder: Path | None = None
     seconds: float = 0
     message: str = ""
-
-
-def whole_of(path: Path) -> Path:
-    """A camera file stands for the capture that it lies in."""
-    return path.parent if path.suffix.lower() in CAMERA_SUFFIXES else path
 
 
 def content_digest(path: Path) -> str:

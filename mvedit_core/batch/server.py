@@ -10,10 +10,11 @@ import requests
 import websocket
 
 from ..capture.folder import walk
+from ..capture.loading import whole_of
 from ..errors import MVEditError
 from ..progress import Progress, TerminalProgress
 from .graphs import Graph, filled_in, usual_job
-from .running import content_digest, whole_of
+from .running import content_digest
 from .table import Row
 
 _TIMEOUT, _QUIET = 300, 2  # seconds: for an answer; and between looks at the queue

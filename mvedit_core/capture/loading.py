@@ -40,6 +40,11 @@ _COLMAP = "the COLMAP model"
 CAMERA_FILES = (FILENAME, _COLMAP, "transforms_train.json", "cameras.json", "poses_bounds.npy")
 
 
+def whole_of(path: Path) -> Path:
+    """A camera file stands for the capture that it lies in."""
+    return path.parent if path.is_file() and path.suffix.lower() in CAMERA_SUFFIXES else path
+
+
 def read_capture(path: Path, host: Host | None = None) -> Capture:
     """From a folder, a zip, a video or the camera file to use. It may have no cameras."""
     host, suffix = host or Host(), path.suffix.lower()

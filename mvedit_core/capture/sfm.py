@@ -16,7 +16,7 @@ from ..store import Scratch, Tensors, digest
 from .camera import Camera
 from .lens import Lens
 from .looks import separations_by_looks
-from .pictures import read_focal_length, read_picture
+from .pictures import read_focal_length
 from .points import finite_points
 from .stored import Capture, Photo
 
@@ -82,8 +82,7 @@ def _reconstruct(photos: list[Photo], host: Host) -> Tensors:
         raise ModuleNotFoundError(name="pycolmap")
     scratch, names, thumbnails = Scratch(host.temporary_folder), [], []
     for number, photo in enumerate(host.progress.track("Preparing photos", photos)):
-        small = photo.camera.capped(_SIDE)
-        image = read_picture(photo.path, (small.width, small.height))[:3].rot90(photo.turns, (1, 2))
+        image = photo.upright(_SIDE)
         lens = digest(image.shape, read_focal_length(photo.path))  # such photos share a camera
         names.append(f"{lens}/{number:05}.jpg")
         (path := scratch.folder / "images" / names[-1]).parent.mkdir(parents=True, exist_ok=True)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from ..errors import MVEditError
 from .camera import Camera
 from .folder import Folder, short_name
 from .lens import Lens
-from .pictures import read_header, same_shape
+from .pictures import read_header, read_picture, same_shape
 from .views import Points, stem_of
 
 _LARGEST = 1e12  # of a camera's numbers
@@ -27,6 +28,10 @@ class Photo:
     folder: Folder  # keeps an unpacked zip on disk
     selection: Path | None = None
     edit: Path | None = None  # a picture that is shown in its place, once aligned with it
+
+    def upright(self, long_side: int) -> Tensor:  # [3, H, W], not undistorted
+        small = self.camera.capped(long_side)
+        return read_picture(self.path, (small.width, small.height))[:3].rot90(self.turns, (1, 2))
 
 
 @dataclass

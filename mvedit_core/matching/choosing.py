@@ -11,5 +11,5 @@ MatcherName = Literal["roma", "depth", "flow"]
 
 
 def picture_matcher(name: MatcherName, host: Host, scene: Scene = "outdoor") -> Matcher:
-    """One that needs no splat. Flow stands in for depth."""
+    """One that needs no splat."""
     return RoMaMatcher(host, scene) if name == "roma" else FlowMatcher(host)

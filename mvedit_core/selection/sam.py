@@ -21,7 +21,7 @@ _SIDE, _CPU_SIDE, _PATCH = 1024, 448, 16  # 448 is two of its windows of attenti
 
 
 class Sam:
-    """On a CPU it encodes a smaller picture, in a fifth of the time."""
+    """On a CPU it encodes a smaller picture, which is faster."""
 
     def __init__(self, host: Host) -> None:
         self.host, self.side = host, _CPU_SIDE if host.device.type == "cpu" else _SIDE

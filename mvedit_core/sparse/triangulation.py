@@ -68,10 +68,9 @@ def _nearness(a: Camera, b: Camera, match: Match) -> Tensor:  # [2, H, W]
 def _triangulated(matches: Matches, index: int) -> tuple[Tensor, Tensor]:  # [H, W], [H, W] bool
     views, shares = matches.views, matches.overlap[index]
     partners = [int(b) for b in np.argsort(-shares)[:_PARTNERS] if shares[b] > 0.05]
-    found = [
-        _nearness(views[index].camera, views[b].camera, matches.between(index, b)) for b in partners
-    ]
-    if not any(matches.between(index, b).overlap > 0.05 for b in partners):
+    matched = {b: matches.between(index, b) for b in partners}
+    found = [_nearness(views[index].camera, views[b].camera, match) for b, match in matched.items()]
+    if not any(match.overlap > 0.05 for match in matched.values()):
         raise MVEditError(f"{views[index].name} shares too little with the other photos. {_HOW}")
     nearness, weights = torch.stack(found, 1)
     best = nearness.gather(0, weights.max(0, keepdim=True).indices)
