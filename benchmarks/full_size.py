@@ -3,7 +3,7 @@
 It needs neither captures, pycolmap nor PyAV, so it runs on a bare GPU machine.
 """
 
-import sys
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -30,12 +30,12 @@ from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.matches import match_views
 from mvedit_core.matching.roma import RoMaMatcher
+from mvedit_core.runtime.models import DINOV2_LARGE, ROMA, VGG16
 from mvedit_core.splats import finetuning
 from mvedit_core.splats.files import write_splat
 from mvedit_core.splats.rasterisers import choose_rasteriser
 from mvedit_core.splats.training import train_splat
 from mvedit_core.store import Store
-from mvedit_core.weights import DINOV2, ROMA, VGG16
 
 
 def networks(inputs: int = 8, text: int = 768) -> tuple[Any, Any]:
@@ -81,15 +81,15 @@ def write_random_weights(folder: Path, roma: bool) -> None:
     import torchvision
 
     save_file(
-        torchvision.models.vgg16().features.state_dict(prefix="features."), folder / VGG16.filename
+        torchvision.models.vgg16().features.state_dict(prefix="features."), folder / VGG16.name
     )
     if roma:
         import romatch
 
         with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
             model = romatch.roma_outdoor("cpu", {}, {}, symmetric=False, use_custom_corr=False)
-        torch.save(model.state_dict(), folder / ROMA["outdoor"].filename)
-        torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2.filename)
+        torch.save(model.state_dict(), folder / ROMA["outdoor"].name)
+        torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2_LARGE.name)
 
 
 def print_roma_flops(photos: Views, host: Host) -> None:
@@ -127,7 +127,7 @@ def main(
                 gigabytes * 1e9 / torch.cuda.mem_get_info()[1]
             )
         if own_kernels:
-            sys.modules["gsplat"] = None
+            os.environ["MVEDIT_RASTERISER"] = "builtin"
         print("Rasteriser:", choose_rasteriser(host).name)
         write_random_weights(folder, roma)
 

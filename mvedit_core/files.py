@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from pathlib import Path
 from .errors import MVEditError
 
 DRAFTS = ".mvedit-*.part"
+# On Windows an antivirus opens each new file, and nothing can rename it until the scan has ended.
+_LOCK_WAITS = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)  # seconds
 
 
 @contextmanager
@@ -30,9 +33,9 @@ def staged(path: Path, replace: bool = False) -> Iterator[Path]:
             require_unused(path)  # it may have been taken during the work
         if in_place and draft.is_dir():
             for entry in sorted(draft.iterdir()):
-                entry.replace(path / entry.name)
+                rename(entry, path / entry.name)
         else:
-            draft.replace(path)
+            rename(draft, path)
         for abandoned in [] if replace else list(place.glob(family)):  # by a killed run
             remove(abandoned)
     except OSError as error:
@@ -42,6 +45,16 @@ def staged(path: Path, replace: bool = False) -> Iterator[Path]:
         ) from error
     finally:
         remove(draft)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Replace `target`, waiting while another program has either of them open."""
+    for seconds in _LOCK_WAITS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 def remove(path: Path) -> None:

@@ -12,6 +12,10 @@ import torch
 from .progress import Progress
 from .store import Store
 
+# Brings a managed model to the device. The host may offload it at any time, to make room for
+# another, so call this before each use.
+Load = Callable[[], None]
+
 
 def home() -> Path:
     import platformdirs  # ComfyUI does not bring it, and the nodes never come here
@@ -20,7 +24,14 @@ def home() -> Path:
 
 
 def _best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    for kind in ("cuda", "xpu", "mps"):
+        if getattr(torch, kind).is_available():
+            return torch.device(kind)
+    return torch.device("cpu")
+
+
+def _unmanaged(module: torch.nn.Module, working_bytes: int) -> AbstractContextManager[Load]:
+    return nullcontext(lambda: None)
 
 
 @dataclass(frozen=True)
@@ -36,9 +47,7 @@ class Host:
     # Asks the host to free this many bytes on the device.
     reserve: Callable[[int], object] = lambda size: None
     # Puts a model, which needs this many more bytes to run, under the host's memory manager.
-    manage: Callable[[torch.nn.Module, int], AbstractContextManager[object]] = lambda *_: (
-        nullcontext()
-    )
+    manage: Callable[[torch.nn.Module, int], AbstractContextManager[Load]] = _unmanaged
     # How often training is saved: the most work that a stop can cost.
     checkpoint_seconds: float = 5.0
 

@@ -45,6 +45,20 @@ def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
+def area_resize(images: Tensor, width: int, height: int) -> Tensor:  # [..., H, W]
+    """Each new pixel is the mean of those that it covers.
+
+    This is adaptive pooling, which Apple's GPUs lack for sizes that do not divide.
+    """
+
+    def means(old: int, new: int) -> Tensor:  # [new, old]
+        cells, pixels = torch.arange(new)[:, None], torch.arange(old)
+        covers = ((pixels + 1) * new > cells * old) & (pixels * new < (cells + 1) * old)
+        return (covers / covers.sum(1, keepdim=True)).to(images)
+
+    return means(images.shape[-2], height) @ images @ means(images.shape[-1], width).T
+
+
 def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
     side = 2 * radius + 1
     rows = F.avg_pool2d(image, (1, side), 1, (0, radius), count_include_pad=False)

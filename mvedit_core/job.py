@@ -14,21 +14,25 @@ from .editing import edit_views, harmonize_views
 from .editing.trying import try_seeds
 from .editors import turbo
 from .editors.ip2p import DEFAULT_MODEL
-from .editors.loading import load_sampler
+from .editors.loading import load_sampler, model_needs, require_prompt
 from .editors.three_way import SamplerSettings
 from .errors import MVEditError
 from .files import require_unused, staged
 from .guidance.sampling import Editor
 from .guidance.settings import GuidanceSettings
 from .host import Host
-from .matching.choosing import MatcherName, picture_matcher
+from .matching.choosing import MatcherName, matcher_needs, picture_matcher
 from .matching.depth import match_by_depth
+from .matching.flow import FLOW_NEEDS
 from .matching.match import Matcher
 from .matching.matches import Matches, match_views
 from .matching.roma import Scene
+from .perceptual import LPIPS_NEEDS
 from .results import findings, write_results, write_tries
+from .runtime.needs import Needs
 from .selection.carrying import select_in_views
 from .selection.hints import Hints
+from .selection.sam import SAM_NEEDS
 from .sparse import path as sparse
 from .sparse.matching import match_by_flow
 from .splats.alignment import in_frame_of, require_frame
@@ -36,7 +40,6 @@ from .splats.finetuning import FinetuneSettings, finetune_splat
 from .splats.gaussians import Gaussians
 from .splats.rasterisers import choose_rasteriser
 from .splats.training import train_splat
-from .weights import VGG16
 
 REPORT_VERSION = 1
 
@@ -57,6 +60,36 @@ class JobSettings:
     sparse: bool | None = None  # train from scratch, on views made in between; None if few
     tries: int = 0  # above 0, only the first key view is edited, with so many seeds
     full_size: bool = False  # save the views at the photos' own resolution
+
+    @property
+    def is_guided(self) -> bool:
+        return not (self.guidance.is_off and self.model)
+
+    def uses_matches(self, selects: bool) -> bool:
+        return bool(self.is_guided or selects or (self.sparse and self.finetune.epochs))
+
+
+def job_needs(settings: JobSettings, selects: bool = False) -> Needs:
+    """Check the prompt, and list the libraries and weights. It needs no photos, and is quick.
+
+    `selects` says that a selection is to be carried from one view to the others.
+    """
+    guidance, finetune, needs = settings.guidance, settings.finetune, Needs()
+    if settings.model:
+        require_prompt(settings.model, settings.prompt)
+        needs += model_needs(settings.model)
+    if settings.uses_matches(selects):
+        needs += matcher_needs(settings.matcher, settings.scene)
+    if guidance.reshape:
+        needs += FLOW_NEEDS
+    if selects:
+        needs += SAM_NEEDS
+    finetunes = finetune.epochs and settings.sparse is False and not settings.tries
+    finetunes_with_lpips = finetunes and (finetune.schedule == "paper" or not settings.is_guided)
+    optimises_seeds = settings.is_guided and settings.model == turbo.NAME
+    if finetunes_with_lpips or optimises_seeds or guidance.needs_lpips:
+        needs += LPIPS_NEEDS
+    return needs
 
 
 @dataclass(frozen=True)
@@ -114,31 +147,23 @@ class _Job:
         self.host, self.timed, self.artwork, self.given = host, timed, artwork, splat
         if settings.finetune.epochs:
             photos.require_cameras()
+        needs = job_needs(settings, bool(artwork.hints))
         if splat is not None:
             with timed("aligning"):
                 photos = replace(photos, frames=(require_frame(splat, photos, host),))
         marked = [view for view in photos if view.name in artwork.hints]
         self.photos = photos
         self.views = photos.covering(settings.max_views, Views((*(artwork.anchors or ()), *marked)))
-        self.is_guided = not (settings.guidance.is_off and settings.model)
-        self.needs_matches = (
-            self.is_guided or artwork.hints or (is_sparse and settings.finetune.epochs)
-        )
+        self.is_guided = settings.is_guided
+        self.needs_matches = settings.uses_matches(bool(artwork.hints))
         with timed("models"):
+            needs.fetch(host)
             self.matcher: Matcher | None = None
             if self.needs_matches and matcher != "depth":
                 self.matcher = picture_matcher(matcher, host, settings.scene)
             self.sampler: Editor | None = None
             if settings.model:
                 self.sampler = load_sampler(settings.model, settings.prompt, host, settings.sampler)
-            tunes = settings.finetune.epochs and not (is_sparse or settings.tries)
-            tunes = tunes and (settings.finetune.schedule == "paper" or not self.is_guided)
-            if (
-                tunes
-                or settings.guidance.needs_lpips
-                or (self.is_guided and settings.model == turbo.NAME)
-            ):
-                VGG16.fetch(host)
 
     @cached_property
     def base(self) -> Gaussians:

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +12,14 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .host import Host, gradients
-from .weights import VGG16
+from .images import area_resize
+from .runtime.libraries import import_library
+from .runtime.models import VGG16
+from .runtime.needs import Needs
+from .store import Tensors
 
 MIN_SIDE = 16
+LPIPS_NEEDS = Needs(("lpips",), (VGG16,))
 _WORKING_BYTES = 2**30
 
 
@@ -24,6 +29,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
+def _read_features(path: Path) -> Tensors:
+    """The convolutions, which are a tenth of the file."""
+    with safe_open(path, "pt") as file:
+        names = [name for name in file.keys() if name.startswith("features.")]  # noqa: SIM118
+        return {name.removeprefix("features."): file.get_tensor(name) for name in names}
+
+
 class Perceptual:
     """Lives on the host's device for the length of one job."""
 
@@ -31,7 +43,7 @@ class Perceptual:
         """`coarse` computes in bfloat16 where the device has it, nearly twice as fast."""
         self.device = host.device
         self.dtype = torch.bfloat16 if coarse and has_bfloat16(host.device) else torch.float32
-        lpips = host.progress.wait_for(lambda: import_module("lpips"))
+        lpips = import_library("lpips", host)
         host.reserve(_WORKING_BYTES)
         with gradients(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # lpips calls torchvision with a deprecated argument
@@ -41,10 +53,9 @@ class Perceptual:
                 heads = torch.load(file, map_location="cpu", weights_only=True)
             heads = {key.removeprefix("lin"): value for key, value in heads.items()}
             model.lins.load_state_dict(heads, assign=True)
-            with VGG16.reading(host) as path, safe_open(path, "pt") as file:
-                keys = {key: f"features.{key.partition('.')[2]}" for key in model.net.state_dict()}
-                trunk = {key: file.get_tensor(name) for key, name in keys.items()}
-                model.net.load_state_dict(trunk, assign=True)
+            features = VGG16.read(_read_features, host)
+            trunk = {key: features[key.partition(".")[2]] for key in model.net.state_dict()}
+            model.net.load_state_dict(trunk, assign=True)
             self.model = model.requires_grad_(False).to(host.device, self.dtype)
             self.model.to(memory_format=torch.channels_last)
 
@@ -58,9 +69,7 @@ class Perceptual:
         The pictures are [3, H, W], and the weight [1, H, W].
         """
         theirs = self._features(target)
-        weights = [
-            F.adaptive_avg_pool2d(weight, (layer.shape[2], layer.shape[3])) for layer in theirs
-        ]
+        weights = [area_resize(weight, layer.shape[3], layer.shape[2]) for layer in theirs]
 
         def distance(image: Tensor) -> Tensor:
             layers = zip(self.model.lins, self._features(image), theirs, weights, strict=True)

@@ -13,6 +13,20 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
+def in_background(work: Callable[..., T], *arguments: Any) -> "Future[T]":
+    """On a thread that never holds up the program's exit, as an executor's would."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
 class Progress:
     """Shows nothing. Hosts override the first three methods, and raise from any to cancel."""
 
@@ -37,15 +51,7 @@ class Progress:
 
     def wait_for(self, work: Callable[[], T]) -> T:
         """Poll during a call that cannot. After a cancel it runs on, so it must be harmless."""
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
-        Thread(target=run, daemon=True).start()
+        future = in_background(work)
         while not wait([future], timeout=0.1).done:
             self.poll()
         return future.result()

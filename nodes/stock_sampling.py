@@ -100,7 +100,7 @@ def _key(sampler: StockSampler) -> str:
 
     def comparable(leaf: object) -> object:
         if isinstance(leaf, Tensor):
-            return digest(leaf.double())
+            return digest(leaf.cpu().double())
         return leaf if isinstance(leaf, str | int | float | None) else uuid.uuid4()
 
     parts = (sampler.sigmas, sampler.cfg, sampler.positive, sampler.negative, sampler.latent)

@@ -15,10 +15,10 @@ from mvedit_core.garden.scene import garden_views
 from mvedit_core.host import Host, home
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.progress import Progress
+from mvedit_core.runtime.models import VGG16
 from mvedit_core.splats.files import write_splat
 from mvedit_core.splats.training import train_splat
 from mvedit_core.store import Store
-from mvedit_core.weights import VGG16
 
 ROMA_SIZES = (112, 160)
 

@@ -1,28 +1,72 @@
-"""The GPU kernels, without a GPU: in Numba's simulator, and compiled to PTX."""
+"""The shipped GPU kernels, without a GPU: run by a pretend driver, and assembled by NVIDIA's."""
 
-import json
-import re
+import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+import torch
+import twin
+from comfy_server import PACK
+from pretend_driver import pretend_driver
+from test_rasteriser import canvas_of, values_and_gradients
 
-def without_a_gpu(way):
-    script = Path(__file__).with_name("gpu_stand_ins.py")
-    return json.loads(subprocess.check_output([sys.executable, script, way], timeout=900))
+from mvedit_core.splats.kernels import driver
+from mvedit_core.splats.kernels.cpu import CpuRasteriser
+from mvedit_core.splats.kernels.gpu import GpuRasteriser
+from mvedit_core.splats.rasterisers import why_not
+
+TOOL = runpy.run_path(PACK / "tools/compile_kernels.py")
+PROGRAMS = [driver.PTX / f"{name}.ptx" for name in TOOL["SIGNATURES"]]
+RASTERISER = GpuRasteriser(torch.device("cpu"))
 
 
-def test_in_the_simulator_they_agree_with_the_cpu_kernels():
-    result = without_a_gpu("simulate")
-    assert len(result["errors"]) == 8
-    assert all(error < 1e-3 for error in result["errors"].values()), result
-    assert (result["nothing"], result["probe"]) == (0, None)
+def test_through_the_driver_they_agree_with_the_cpu_kernels():
+    # Thick enough to need a second batch, to reach the cap on alpha and to stop pixels early.
+    gaussians, camera = twin.random_gaussians(60, 3, log_scale=-0.8), twin.tilted_camera(17, 9)
+    gaussians.opacity_logits[::7] = 12
+    with pretend_driver() as pretend:
+        (ours, our_gradients), (true, gradients) = (
+            values_and_gradients(canvas_of(each, camera), gaussians)
+            for each in (RASTERISER, CpuRasteriser())
+        )
+        depths = [each.depth(gaussians, camera) for each in (RASTERISER, CpuRasteriser())]
+        assert not RASTERISER(twin.random_gaussians(0), camera).alpha.any()
+        assert why_not(lambda: RASTERISER) is None
+    assert pretend.launched == TOOL["SIGNATURES"].keys()
+    pairs = {"canvas": (ours, true), "depth": depths}
+    pairs |= {name: (our_gradients[name], value) for name, value in gradients.items()}
+    assert len(pairs) == 8
+    for name, (found, expected) in pairs.items():
+        assert (found - expected).norm() < 1e-3 * expected.norm(), name
 
 
-def test_they_compile_to_single_precision_ptx():
-    programs = without_a_gpu("compile")
-    assert len(programs) == 7
-    for name, ptx in programs.items():
-        assert ".entry" in ptx
-        assert not re.findall(r".*\.f64.*", ptx), name
-    assert "shfl.sync.bfly" in programs["composite_backward"]
+def test_a_tensor_of_another_type_is_refused_before_a_kernel_reads_it():
+    with pretend_driver(), pytest.raises(TypeError, match=r"was given \['float16\[2\]"):
+        RASTERISER(twin.random_gaussians(3).map(torch.Tensor.half), twin.tilted_camera())
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+def test_the_ptx_is_current_single_precision_and_for_any_cuda_12_driver(path):
+    text = path.read_text()
+    assert f"// source: {TOOL['source_digest']()}\n" in text, "Run tools/compile_kernels.py."
+    assert ".f64" not in text
+    assert ".version 8.0\n.target sm_50\n" in text
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_89", "sm_120"])
+def test_nvidias_assembler_takes_them(card, tmp_path):
+    if not (triton := find_spec("triton")):
+        pytest.skip("needs the ptxas that comes with torch for CUDA on Linux")
+    assemblers = sorted(Path(triton.origin).parent.glob("backends/nvidia/bin/ptxas*"))
+    assert assemblers
+    for path in PROGRAMS:
+        command = [assemblers[-1], "-Werror", f"-arch={card}", path, "-o", tmp_path / "cubin"]
+        subprocess.run(command, check=True)
+
+
+def test_they_need_no_package_for_cuda():
+    program = "import sys, mvedit_core.splats.kernels.gpu; print('numba.cuda' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

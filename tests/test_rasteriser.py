@@ -1,5 +1,8 @@
+import itertools
+import os
 import platform
 import re
+import time
 from dataclasses import replace
 
 import numba
@@ -9,14 +12,23 @@ import torch
 import twin
 
 from mvedit_core.capture.camera import Camera
+from mvedit_core.errors import MVEditError
 from mvedit_core.images import psnr
+from mvedit_core.splats import rasterisers
 from mvedit_core.splats.gaussians import Gaussians
-from mvedit_core.splats.kernels import cpu_compositing
+from mvedit_core.splats.kernels import cpu_compositing, gpu
 from mvedit_core.splats.kernels.autograd import Project
 from mvedit_core.splats.kernels.cpu import CpuRasteriser
 from mvedit_core.splats.kernels.gpu import GpuRasteriser
 from mvedit_core.splats.kernels.projection import packed
-from mvedit_core.splats.rasterisers import GsplatRasteriser, choose_rasteriser, why_not
+from mvedit_core.splats.rasterisers import (
+    GsplatRasteriser,
+    choose_rasteriser,
+    explain_rasteriser,
+    why_not,
+)
+
+CARDS = itertools.count(10)  # the choice is remembered for each card
 
 
 def values_and_gradients(draw, gaussians):
@@ -114,11 +126,66 @@ def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not(host):
     assert choose_rasteriser(host).name == "Numba on the CPU"
 
 
+@pytest.fixture
+def on_a_card(host, monkeypatch, tmp_path):
+    """A host whose device is CUDA, with the two GPU rasterisers as spies on the CPU's."""
+
+    class Spy(CpuRasteriser):
+        def __init__(self, device):
+            tried.append(self.name)
+            if faults:
+                raise faults.pop()
+
+    tried, faults = [], []
+    monkeypatch.setattr(rasterisers, "GsplatRasteriser", type("Gsplat", (Spy,), {"name": "gsplat"}))
+    monkeypatch.setattr(gpu, "GpuRasteriser", type("Gpu", (Spy,), {"name": "ours"}))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    return replace(host, device=torch.device("cuda", next(CARDS))), tried, faults
+
+
 def test_a_gpu_that_cannot_be_used_leaves_the_cpu_and_the_reasons(host, caplog):
-    caplog.set_level("INFO", "mvedit")
-    assert choose_rasteriser(replace(host, device=torch.device("cuda", 99))).device.type == "cpu"
-    assert 'pip install "numba-cuda[cu1' in caplog.text
-    assert "by Numba on the CPU, as gsplat cannot run (" in caplog.text
+    rasteriser, reason = explain_rasteriser(replace(host, device=torch.device("cuda", 99)))
+    assert rasteriser.device.type == "cpu"
+    assert reason.startswith("the GPU kernels cannot run (")
+    assert "Splats will train on the CPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("age", "setting", "expected"),
+    [
+        (None, "", "ours"),
+        (0, "", "gsplat"),
+        (10**9, "", "ours"),  # built before torch was updated
+        (None, "gsplat", "gsplat"),
+        (0, " Builtin", "ours"),
+    ],
+)
+def test_gsplat_is_touched_only_if_it_is_built_or_asked_for(
+    on_a_card, monkeypatch, tmp_path, age, setting, expected
+):
+    host, tried, _ = on_a_card
+    monkeypatch.setenv("MVEDIT_RASTERISER", setting)
+    if age is not None:
+        (binary := tmp_path / "gsplat_cuda/gsplat_cuda.so").parent.mkdir()
+        binary.touch()
+        os.utime(binary, (time.time() - age,) * 2)
+    assert choose_rasteriser(host).name == expected
+    assert set(tried) == {expected}
+
+
+def test_running_out_of_memory_in_the_probe_is_not_remembered(on_a_card):
+    host, _, faults = on_a_card
+    faults += [torch.OutOfMemoryError("CUDA out of memory.")] * 2
+    with pytest.raises(MVEditError, match="Out of memory while testing the rasteriser"):
+        choose_rasteriser(host)
+    assert choose_rasteriser(host).name == "ours"
+
+
+def test_a_rasteriser_that_is_asked_for_and_cannot_be_had_is_an_error(host, monkeypatch):
+    for setting, message in (("gsplat", "needs an NVIDIA card"), ("fastest", "must be one of")):
+        monkeypatch.setenv("MVEDIT_RASTERISER", setting)
+        with pytest.raises(MVEditError, match=message):
+            choose_rasteriser(host)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
@@ -135,6 +202,8 @@ def test_the_inner_loops_are_vector_code():
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [GsplatRasteriser, GpuRasteriser])
 def test_gpu_rasterisers_agree_with_the_cpu_kernels(kind):
+    if kind is GsplatRasteriser and not rasterisers.gsplat_is_built():
+        pytest.skip("gsplat is not built")
     rasteriser = kind(torch.device("cuda"))
     assert why_not(lambda: rasteriser) is None
     gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)

@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+from mvedit_core.weights import DINOV2, ROMA, VGG16, Weights
 
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
@@ -18,7 +19,6 @@ from mvedit_core.matching.roma import RoMaMatcher
 from mvedit_core.perceptual import Perceptual
 from mvedit_core.progress import Progress
 from mvedit_core.store import Scratch, Store
-from mvedit_core.weights import DINOV2, ROMA, VGG16, Weights
 
 
 def entry(value):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..capture.folder import walk
+from ..capture.folder import content_digest
 from ..capture.loading import whole_of
 from ..errors import MVEditError
 from ..files import staged
@@ -27,12 +27,6 @@ class Outcome:
     folder: Path | None = None
     seconds: float = 0
     message: str = ""
-
-
-def content_digest(path: Path) -> str:
-    path = whole_of(path)
-    files = walk(path) if path.is_dir() else [path]
-    return digest(*(part for file in files for part in (file.relative_to(path).as_posix(), file)))
 
 
 def by_capture(rows: list[Row]) -> list[list[Row]]:
@@ -54,7 +48,9 @@ def run_row(row: Row, runner: Runner, recipe: object, out: Path) -> Outcome:
             raise MVEditError(row.fault)
         paths = [row.path(cell) for name, cell in row.cells.items() if name.split(".")[-1] in PATHS]
         key = digest(
-            recipe, sorted(row.cells.items()), *(content_digest(p) for p in paths if p.exists())
+            recipe,
+            sorted(row.cells.items()),
+            *(content_digest(whole_of(p)) for p in paths if p.exists()),
         )
         words = row.cells.get("name") or " ".join(
             [*(p.stem for p in paths[:1]), row.cells.get("prompt", "")]
@@ -79,10 +75,7 @@ def run_here(rows: list[Row], run: Callable[[Row], Outcome]) -> Iterator[Outcome
 
 def run_on_dask(rows: list[Row], run: Callable[[Row], Outcome], address: str) -> Iterator[Outcome]:
     """A capture's other rows wait until one has succeeded, and has filled the cache for them."""
-    try:
-        from distributed import Client, as_completed
-    except ImportError as error:
-        raise MVEditError('--scheduler needs Dask. Run: pip install "dask[distributed]"') from error
+    from distributed import Client, as_completed
 
     with Client(address) as client:
         waiting: dict[Any, list[Row]] = {}  # a running row, and those that wait for it

@@ -1,6 +1,7 @@
 """Running a row through a ComfyUI server's API."""
 
 import json
+import time
 import uuid
 from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -9,21 +10,23 @@ from typing import Any
 import requests
 import websocket
 
-from ..capture.folder import walk
+from ..capture.folder import content_digest, walk
 from ..capture.loading import whole_of
 from ..errors import MVEditError
 from ..progress import Progress, TerminalProgress
+from ..uploads import STAGING
 from .graphs import Graph, filled_in, usual_job
-from .running import content_digest
 from .table import Row
 
 _TIMEOUT, _QUIET = 300, 2  # seconds: for an answer; and between looks at the queue
+_OUTAGE = 30  # seconds that a server may be out of reach while it runs a job
+_DROPPED = (websocket.WebSocketException, OSError)
 
 
 class Server:
     def __init__(self, url: str, workflow: Graph | None) -> None:
         self.url = (url if "://" in url else f"http://{url}").partition("#")[0].rstrip("/")
-        self.workflow, self._uploaded = workflow, set()
+        self.workflow, self._uploaded = workflow, {}
         self.schemas = self._ask("GET", "/object_info").json()
 
     def __call__(self, row: Row, folder: Path) -> None:
@@ -62,32 +65,35 @@ class Server:
         if not (path := row.path(cell).resolve()).exists():
             return cell
         whole = whole_of(path)
-        place = PurePosixPath("mvedit", content_digest(whole)[:12])
-        if (place, whole.name) not in self._uploaded:
-            for file in progress.track(
-                f"Uploading {whole.name}", walk(whole) if whole.is_dir() else [whole]
-            ):
-                form = {
-                    "subfolder": str(place / file.parent.relative_to(whole.parent).as_posix()),
-                    "overwrite": "true",
-                }
-                with file.open("rb") as data:
-                    self._ask(
-                        "POST", "/upload/image", data=form, files={"image": (file.name, data)}
-                    )
-            self._uploaded.add((place, whole.name))
-        return str(place / path.relative_to(whole.parent).as_posix())
+        if (key := (content_digest(whole), whole.name)) not in self._uploaded:
+            self._uploaded[key] = self._send(whole, progress)
+        return str(PurePosixPath(self._uploaded[key], path.relative_to(whole).as_posix()))
+
+    def _send(self, whole: Path, progress: Progress) -> str:
+        """The server offers it only once all of it has arrived."""
+        upload, sizes = uuid.uuid4().hex, {}
+        files = walk(whole) if whole.is_dir() else [whole]
+        for file in progress.track(f"Uploading {whole.name}", files):
+            name = PurePosixPath(file.relative_to(whole.parent).as_posix())
+            form = {"subfolder": str(STAGING / PurePosixPath(upload) / name.parent)}
+            with file.open("rb") as data:
+                self._ask("POST", "/upload/image", data=form, files={"image": (file.name, data)})
+            sizes[str(name)] = file.stat().st_size
+        body = {"kind": "any", "entry": whole.name, "sizes": sizes}
+        answer = self._ask("POST", f"/mvedit/uploads/{upload}", json=body).json()
+        if "error" in answer:
+            raise MVEditError(answer["error"])
+        return answer["name"]
 
     def _run(self, graph: Graph, progress: Progress) -> dict[str, Any]:
         client, job = uuid.uuid4().hex, str(uuid.uuid4())
         address = f"{self.url.replace('http', 'ws', 1)}/ws?clientId={client}"
-        with closing(websocket.create_connection(address, _TIMEOUT)) as socket:
-            socket.settimeout(_QUIET)
+        with closing(_ProgressFeed(address, graph, progress)) as feed:
             try:
                 body = {"prompt": graph, "client_id": client, "prompt_id": job}
                 _require_valid(self._ask("POST", "/prompt", json=body).json())
                 while self._is_queued(job):
-                    _follow(socket, graph, progress)
+                    feed.follow()
             except BaseException:
                 with suppress(MVEditError):
                     self._ask("POST", "/queue", json={"delete": [job]})
@@ -102,9 +108,16 @@ class Server:
         return result["outputs"]
 
     def _is_queued(self, job: str) -> bool:
-        return any(
-            entry[1] == job for part in self._ask("GET", "/queue").json().values() for entry in part
-        )
+        """The job goes on without us, so a short break in the network is waited out."""
+        deadline = time.monotonic() + _OUTAGE
+        while True:
+            try:
+                queue = self._ask("GET", "/queue").json()
+                return any(entry[1] == job for part in queue.values() for entry in part)
+            except MVEditError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_QUIET)
 
     def _download(self, entries: list[dict[str, str]], folder: Path, progress: Progress) -> None:
         """One node's files, laid out as they are below the folder that they share."""
@@ -136,14 +149,42 @@ def _require_valid(answer: dict[str, Any]) -> None:
         raise MVEditError(" ".join(faults) or answer["error"]["message"])
 
 
-def _follow(socket: websocket.WebSocket, graph: Graph, progress: Progress) -> None:
-    """Show progress, until the queue changes or the server falls quiet."""
-    with suppress(websocket.WebSocketTimeoutException):
-        while True:
-            if isinstance(text := socket.recv(), str):
-                message = json.loads(text)
-                if message["type"] == "status":
-                    return
-                if message["type"] == "progress" and (data := message["data"])["node"] in graph:
-                    stage = f"{graph[data['node']]['class_type']} ({data['max']})"
-                    progress.update(stage, data["value"], data["max"])
+class _ProgressFeed:
+    """The server's websocket. It only shows progress, so the job does not depend on it."""
+
+    def __init__(self, address: str, graph: Graph, progress: Progress) -> None:
+        self.address, self.graph, self.progress = address, graph, progress
+        self.socket = websocket.WebSocket()
+        with suppress(*_DROPPED):
+            self._connect()
+
+    def follow(self) -> None:
+        """Show progress, until the queue changes or the server falls quiet."""
+        try:
+            self._connect()
+            while self._show_next():
+                pass
+        except websocket.WebSocketTimeoutException:
+            pass
+        except _DROPPED:
+            self.close()
+            time.sleep(_QUIET)
+
+    def close(self) -> None:
+        self.socket.shutdown()
+
+    def _connect(self) -> None:
+        if not self.socket.connected:
+            self.socket = websocket.create_connection(self.address, _QUIET)
+
+    def _show_next(self) -> bool:
+        """False if the queue may have changed."""
+        if not (text := self.socket.recv()):
+            raise websocket.WebSocketConnectionClosedException
+        if not isinstance(text, str):  # a preview picture
+            return True
+        message = json.loads(text)
+        if message["type"] == "progress" and (data := message["data"])["node"] in self.graph:
+            stage = f"{self.graph[data['node']]['class_type']} ({data['max']})"
+            self.progress.update(stage, data["value"], data["max"])
+        return message["type"] != "status"

@@ -7,8 +7,9 @@ import numpy as np
 from ..errors import MVEditError, parsing
 from .camera import Camera
 from .colmap_files import StoredCamera, read_cameras, read_images, read_points3d
+from .distortion import camera_model
 from .folder import Folder
-from .lens import Lens, unit_camera
+from .lens import Lens
 from .points import read_points
 from .stored import Capture
 
@@ -53,14 +54,7 @@ def _camera(stored: StoredCamera, pose: tuple[float, ...]) -> tuple[Camera, Lens
         raise ValueError("its quaternion is not of unit length")
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = Rotation.from_quat([*pose[1:4], pose[0]]).as_matrix(), pose[4:]
-    unit = unit_camera(stored.model)
-    focal, (cx, cy), extra = (
-        tuple(stored.parameters[index] for index in indices)
-        for indices in (
-            unit.focal_length_idxs(),
-            unit.principal_point_idxs(),
-            unit.extra_params_idxs(),
-        )
-    )
+    count = camera_model(stored.model).focal_lengths
+    focal, (cx, cy, *coefficients) = stored.parameters[:count], stored.parameters[count:]
     camera = Camera(stored.width, stored.height, focal[0], focal[-1], cx, cy, matrix)
-    return camera, Lens(stored.model, extra)
+    return camera, Lens(stored.model, tuple(coefficients))

@@ -15,7 +15,7 @@ import numpy as np
 from .. import limits
 from ..errors import parsing
 from .camera import Camera
-from .lens import unit_camera
+from .distortion import camera_model
 from .points import finite_points
 from .views import Points
 
@@ -81,13 +81,13 @@ def read_cameras(path: Path) -> dict[int, StoredCamera]:
             with _binary(path, limits.FILES, _CAMERA.size) as (reader, records):
                 for _ in records:
                     number, model, width, height = reader.take(_CAMERA)
-                    unit = unit_camera(model)
-                    parameters = reader.take(struct.Struct(f"<{len(unit.params)}d"))
-                    cameras[number] = StoredCamera(unit.model.name, width, height, parameters)
+                    kind = camera_model(model)
+                    parameters = reader.take(struct.Struct(f"<{kind.parameters}d"))
+                    cameras[number] = StoredCamera(kind.name, width, height, parameters)
             return cameras
         for line in _lines(path):
             number, model, width, height, *fields = line.split()
-            if len(fields) != len(unit_camera(model).params) or int(number) in cameras:
+            if len(fields) != camera_model(model).parameters or int(number) in cameras:
                 raise ValueError(f"camera {number} is repeated, or has the wrong number of values")
             parameters = tuple(map(float, fields))
             cameras[int(number)] = StoredCamera(model, int(width), int(height), parameters)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from .. import limits
 from ..errors import MVEditError
-from ..store import Scratch
+from ..store import Scratch, digest
 from .pictures import SUFFIXES
 from .views import stem_of
 
@@ -29,6 +29,12 @@ def walk(root: Path) -> list[Path]:
         folders[:] = sorted(name for name in onward if not is_litter(name))
         found += [os.path.join(folder, name) for name in sorted(names) if not is_litter(name)]
     return [Path(path) for path in found if os.path.isfile(path)]
+
+
+def content_digest(path: Path) -> str:
+    """Of a file, or of the names and contents of all the files in a folder."""
+    files = walk(path) if path.is_dir() else [path]
+    return digest(*(part for file in files for part in (file.relative_to(path).as_posix(), file)))
 
 
 def _folded(name: str) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..host import Host
 from ..images import to_pil
-from ..opencv import opencv
+from ..runtime.libraries import opencv
 from .camera import Camera
 
 FEWEST = 12  # pairs that can be believed

@@ -8,7 +8,9 @@ import typer
 
 from ..errors import MVEditError
 from ..memory import is_out_of_memory
+from ..runtime.libraries import explained
 from .batching import batch
+from .doctor import doctor
 from .editing import demo, edit, harmonize
 from .files import convert, finetune, inspect, render, train, viewcrafter
 from .scoring import evaluate
@@ -28,7 +30,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo, inspect, convert, train, edit, harmonize, finetune, render, evaluate, viewcrafter),
-    batch,
+    *(batch, doctor),
 ):
     app.command()(command)
 
@@ -41,6 +43,8 @@ def main() -> None:
         app()
     except (MVEditError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"Error: {explained(error)}")
     except Exception as error:
         if not is_out_of_memory(error):
             raise

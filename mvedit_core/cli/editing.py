@@ -12,13 +12,12 @@ from ..files import require_unused, unquoted
 from ..garden.scene import garden_views
 from ..guidance.settings import GuidanceSettings, Mode, PaperSettings
 from ..inspection import is_splat
-from ..job import Artwork, JobSettings, Stopwatch, run_job
+from ..job import Artwork, JobSettings, Stopwatch, job_needs, run_job
 from ..matching.roma import Scene
 from ..selection.hints import Hints, masks_as_hints
 from ..splats.files import read_splat
 from ..splats.finetuning import FinetuneSettings, Geometry
-from ..splats.orbit import OrbitSettings, parse_vector
-from ..splats.pictures import splat_views
+from ..splats.orbit import OrbitSettings
 from . import options as o
 
 _DEMO_STEPS = 1000
@@ -31,6 +30,7 @@ def demo(out: o.Out, prompt: o.Prompt = "make it snowy", seed: o.Seed = 0) -> di
         prompt, "practice", "depth", seed=seed, base_steps=_DEMO_STEPS, compare=True
     )
     timed, host = Stopwatch(), o.terminal_host()
+    job_needs(settings).require(host)
     with timed("loading"):
         views = garden_views(host)
     return {"out": str(out)} | run_job(views, settings, out, host, timed=timed)
@@ -124,6 +124,7 @@ def edit(
         FinetuneSettings(epochs, schedule, _geometry(geometry, reshape)),
         sparse, tries, full_size,
     )  # fmt: skip
+    job_needs(settings, selects=bool(click or avoid or box or carry)).require(host)
     with timed("loading"):
         if is_bare:
             if splat or masks:
@@ -132,10 +133,8 @@ def edit(
                     f"it, first make a capture of it: mvedit convert {source.name} DIR"
                 )
             count, base = max_views or OrbitSettings.count, read_splat(source, host)
-            orbit = OrbitSettings(
-                count, placement, parse_vector(up), parse_vector(centre), radius, elevation
-            )
-            views = splat_views(base, size, orbit, host)
+            orbit = o.orbit_of(source, count, placement, up, centre, radius, elevation)
+            views = o.photograph(base, source.name, size, orbit)
         else:
             needs_cameras = bool(epochs or splat or settings.matcher == "depth")
             base = read_splat(splat, host) if splat else None
@@ -178,6 +177,7 @@ def harmonize(
         finetune=FinetuneSettings(epochs, geometry=_geometry(geometry, reshape)),
         sparse=sparse, full_size=full_size,
     )  # fmt: skip
+    job_needs(settings).require(host)
     with timed("loading"):
         base = read_splat(splat, host) if splat else None
         views = o.load(

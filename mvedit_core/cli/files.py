@@ -5,14 +5,15 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from ..capture import video as videos
 from ..capture.loading import DEFAULT_SIZE
 from ..capture.pictures import save_picture
 from ..capture.tour import FRAMES
-from ..capture.video import decoded, upright
 from ..capture.writing import write_capture
+from ..errors import MVEditError
 from ..files import require_unused, staged
 from ..inspection import describe, is_splat
-from ..matching.choosing import picture_matcher
+from ..matching.choosing import matcher_needs, picture_matcher
 from ..matching.matches import match_views
 from ..showcase import write_flythrough
 from ..sparse import path as between
@@ -20,10 +21,10 @@ from ..sparse.triangulation import with_depth
 from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
 from ..splats import rasterisers
 from ..splats.alignment import near_frame_of
-from ..splats.files import read_splat, require_new_splat, write_splat
+from ..splats.files import format_of, read_splat, require_new_splat, usual_up, write_splat
 from ..splats.finetuning import FinetuneSettings, finetune_splat
-from ..splats.orbit import OrbitSettings, parse_vector
-from ..splats.pictures import splat_views
+from ..splats.orbit import OrbitSettings, plan_orbit
+from ..splats.rotating import rotated, rotation_between
 from ..splats.training import train_splat
 from . import options as o
 
@@ -42,29 +43,30 @@ def convert(
     centre: o.Centre = "auto",
     radius: o.Radius = None,
     elevation: o.Elevation = None,
+    upright: Annotated[
+        bool, Option(help="Rotate a splat so that it stands upright in other programs.")
+    ] = False,
 ) -> Path:
     """Write a capture as pinhole views, or a splat in OUT's format. A folder gets its views."""
-    host = o.terminal_host()
-    if is_splat(source) and out.suffix:
-        require_new_splat(out)
-        write_splat(read_splat(source, host), out)
+    host, is_file = o.terminal_host(), is_splat(source) and bool(out.suffix)
+    if upright and not is_file:
+        raise MVEditError("--upright rotates a splat file. Give a splat, and a new file's name.")
+    (require_new_splat if is_file else require_unused)(out)
+    if is_splat(source):
+        orbit = o.orbit_of(source, OrbitSettings.count, placement, up, centre, radius, elevation)
+        splat = read_splat(source, host)
+        if upright:
+            found = plan_orbit(splat, size, orbit, host).up
+            host.progress.say(f"Up is {found}, {found.reason}.")
+            splat = rotated(splat, rotation_between(found.direction, usual_up(format_of(out))))
+        if is_file:
+            write_splat(splat, out)
+            return out
+        views = o.photograph(splat, source.name, size, orbit)
     else:
-        require_unused(out)
-        orbit = OrbitSettings(
-            OrbitSettings.count,
-            placement,
-            parse_vector(up),
-            parse_vector(centre),
-            radius,
-            elevation,
-        )
-        views = (
-            splat_views(read_splat(source, host), size, orbit, host)
-            if is_splat(source)
-            else o.load(source, size)
-        )
-        with staged(out) as draft:
-            write_capture(views, draft, host.progress)
+        views = o.load(source, size)
+    with staged(out) as draft:
+        write_capture(views, draft, host.progress)
     return out
 
 
@@ -80,18 +82,26 @@ def train(
     ] = "flow",
     video: Annotated[
         Path | None,
-        Option(parser=o.as_path, metavar="FILE", help="Views in between, as ViewCrafter makes."),
+        Option(
+            parser=o.existing,
+            metavar="FILE",
+            help="Views in between, as ViewCrafter makes.",
+        ),
     ] = None,
 ) -> Path:
     """Train a splat from a capture's photos, or from edits of them."""
     require_new_splat(out)
     host = o.terminal_host()
+    if sparse or video or matcher == "roma":
+        matcher_needs(matcher).require(host)
     views = o.edits_in(edited, o.read(capture), size) if edited else o.load(capture, size)
     if video or (len(views) <= between.MOST_VIEWS if sparse is None else sparse):
         matches = match_views(views.unedited or views, picture_matcher(matcher, host), host)
         if video:
             sources = between.in_path_order(with_depth(views, matches, host))
-            views = between.located_views(sources, map(upright, decoded(video, host)), host)
+            views = between.located_views(
+                sources, map(videos.upright, videos.decoded(video, host)), host
+            )
         else:
             views = between.filled_views(between.camera_path(views, matches, host), host)
         steps = steps or between.STEPS
@@ -111,7 +121,7 @@ def viewcrafter(capture: o.Capture, out: o.Out) -> Path:
 def finetune(
     capture: o.Capture,
     splat: Annotated[
-        Path, Option(parser=o.as_path, metavar="FILE", help="The splat to start from.")
+        Path, Option(parser=o.existing, metavar="FILE", help="The splat to start from.")
     ],
     out: o.Out,
     size: o.Size = DEFAULT_SIZE,

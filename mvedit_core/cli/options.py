@@ -10,25 +10,39 @@ from typer import Argument, Option
 from ..capture.dataparser import frames_in
 from ..capture.edits import load_edits
 from ..capture.loading import MIN_SIZE, load_views, read_capture
+from ..capture.pictures import save_picture
 from ..capture.sfm import with_cameras
 from ..capture.stored import Capture as Stored
 from ..capture.views import Views
+from ..errors import MVEditError
 from ..files import unquoted
-from ..host import Host
+from ..host import Host, home
 from ..limits import VIEWS
 from ..matching.choosing import MatcherName
 from ..progress import TerminalProgress
+from ..splats.files import format_of, usual_up
 from ..splats.finetuning import Geometry as GeometryName
 from ..splats.finetuning import ScheduleName
+from ..splats.framing import best_view
+from ..splats.gaussians import Gaussians
+from ..splats.orbit import OrbitSettings, parse_vector, plan_orbit
 from ..splats.orbit import Placement as PlacementName
+from ..splats.pictures import splat_views
 
 
 def as_path(text: str) -> Path:
     return Path(unquoted(text)).expanduser().absolute()
 
 
-Source = Annotated[Path, Argument(parser=as_path, help="A capture or a splat file.")]
-Capture = Annotated[Path, Argument(parser=as_path, help="A folder, zip, camera file or video.")]
+def existing(text: str) -> Path:
+    """So that a typing mistake is reported before the work, and not in the middle of it."""
+    if not (path := as_path(text)).exists():
+        raise MVEditError(f"{path} does not exist.")
+    return path
+
+
+Source = Annotated[Path, Argument(parser=existing, help="A capture or a splat file.")]
+Capture = Annotated[Path, Argument(parser=existing, help="A folder, zip, camera file or video.")]
 Out = Annotated[
     Path, Option(parser=as_path, metavar="PATH", help="Where to write; it must be new.")
 ]
@@ -38,20 +52,24 @@ Steps = Annotated[int | None, Option(min=1, help="Steps of splat training [defau
 Prompt = Annotated[str, Option(help="The instruction.")]
 Masks = Annotated[
     Path | None,
-    Option(parser=as_path, metavar="DIR", help="Named like the photos; white on what to edit."),
+    Option(parser=existing, metavar="DIR", help="Named like the photos; white on what to edit."),
 ]
 _EDITS = Option(
-    parser=as_path, metavar="DIR", help="Edits named like the photos, or an output folder."
+    parser=existing, metavar="DIR", help="Edits named like the photos, or an output folder."
 )
 Edited = Annotated[Path, _EDITS]
 MaybeEdited = Annotated[Path | None, _EDITS]
 Anchors = Annotated[
     Path | None,
-    Option(parser=as_path, metavar="DIR", help="Finished views, which stay; the rest follow them."),
+    Option(
+        parser=existing,
+        metavar="DIR",
+        help="Finished views. The rest follow them.",
+    ),
 ]
 Splat = Annotated[
     Path | None,
-    Option(parser=as_path, metavar="FILE", help="The capture's splat [default: train one]."),
+    Option(parser=existing, metavar="FILE", help="The capture's splat [default: train one]."),
 ]
 Matcher = Annotated[
     MatcherName | None,
@@ -107,6 +125,33 @@ def load(
     views = load_views(stored, terminal_host(), size)
     beside = frames_in(splat.parent, stored.applied) if splat else ()
     return replace(views, frames=views.frames + beside)
+
+
+def orbit_of(
+    source: Path,
+    count: int,
+    placement: PlacementName,
+    up: str,
+    centre: str,
+    radius: float | None,
+    elevation: float | None,
+) -> OrbitSettings:
+    vectors = parse_vector(up), parse_vector(centre)
+    return OrbitSettings(count, placement, *vectors, radius, elevation, usual_up(format_of(source)))
+
+
+def photograph(splat: Gaussians, name: str, size: int, settings: OrbitSettings) -> Views:
+    """Views of a splat. One is saved at once, so that a wrong guess at up is seen early."""
+    host = terminal_host()
+    orbit = plan_orbit(splat, size, settings, host)
+    (shown,) = splat_views(splat, [orbit.cameras[best_view(orbit.cameras)]], host)
+    save_picture(shown.image(), preview := home() / "previews" / f"{name}.png")
+    typer.echo(
+        f"{orbit}\nOne view is saved as {preview}\nIf it is not upright, press Ctrl+C and add "
+        "--up with the right axis, such as --up=+y.",
+        err=True,
+    )
+    return splat_views(splat, orbit.cameras, host)
 
 
 def edits_in(folder: Path, stored: Stored | None, size: int) -> Views:

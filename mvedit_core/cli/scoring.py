@@ -12,7 +12,7 @@ from ..evaluation.charts import plot
 from ..evaluation.held_out import split
 from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
 from ..files import require_unused, staged
-from ..matching.choosing import MatcherName, picture_matcher
+from ..matching.choosing import MatcherName, matcher_needs, picture_matcher
 from ..matching.depth import match_by_depth
 from ..matching.matches import match_views
 from ..splats.files import read_splat
@@ -38,18 +38,18 @@ def evaluate(
     target_caption: Annotated[str, Option(help="Describes the edit, for CLIP.")] = "",
     splat: Annotated[
         Path | None,
-        Option(parser=o.as_path, metavar="FILE", help="The edited splat, for CLIP to score."),
+        Option(parser=o.existing, metavar="FILE", help="The edited splat, for CLIP to score."),
     ] = None,
 ) -> dict[str, Any]:
     """Score how well edited views agree, and how much of an edit they are, as JSON."""
     if out:
         require_unused(out)
     host = o.terminal_host()
+    settings = EvaluationSettings(held_out, steps, features, source_caption, target_caption)
+    (settings.needs + matcher_needs(matcher)).require(host)
     views = o.edits_in(edited, o.read(capture, held_out or matcher == "depth" or bool(splat)), size)
     photos, shown = views.unedited or views, read_splat(splat, host) if splat else None
-    evaluator = Evaluator(
-        EvaluationSettings(held_out, steps, features, source_caption, target_caption), host
-    )
+    evaluator = Evaluator(settings, host)
     if matcher != "depth":
         matches = match_views(photos, picture_matcher(matcher, host), host)
     else:  # through the splat that the held-out scores need anyway

@@ -1,7 +1,9 @@
 """InstructPix2Pix (Brooks et al. 2023), from diffusers."""
 
 import math
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,36 +11,49 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import MVEditError, parsing
+from ..errors import MVEditError
 from ..host import Host, gradients
-from ..weights import require_intact
+from ..runtime.hub import HubModel, loading, stable_diffusion, variant_of
+from ..runtime.libraries import import_library
+from ..runtime.models import INSTRUCT_PIX2PIX, WITHOUT_AN_EDITOR
 
-DEFAULT_MODEL = "timbrooks/instruct-pix2pix"
+DEFAULT_MODEL = INSTRUCT_PIX2PIX.repository
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_CHECKPOINTS = (".safetensors", ".ckpt", ".pt", ".pth", ".bin")
+
+
+def published_part(model: str) -> HubModel | None:
+    """What must come from Hugging Face for a diffusers folder, a checkpoint file or an id."""
+    if Path(model).is_dir():
+        return None
+    if Path(model).is_file():  # it holds the weights, but no settings and no tokenizer
+        return replace(INSTRUCT_PIX2PIX, networks=())
+    if model == DEFAULT_MODEL:
+        return INSTRUCT_PIX2PIX
+    if _HUB_ID.fullmatch(model) and not model.lower().endswith(_CHECKPOINTS):
+        return stable_diffusion(model, model.replace("/", "--"), WITHOUT_AN_EDITOR)
+    raise MVEditError(
+        f'The model "{model}" was not found. Give "practice", "pix2pix-turbo", a diffusers folder, '
+        f"a checkpoint file, or a Hugging Face id such as {DEFAULT_MODEL}."
+    )
 
 
 def load_pipeline(model: str, host: Host) -> Any:
-    """From a diffusers folder, a single checkpoint file or a Hugging Face id."""
-    from diffusers import StableDiffusionInstructPix2PixPipeline as Pipeline
+    published = published_part(model)
+    folder = published.fetch(host) if published else Path(model)
+    pipeline = import_library("diffusers", host).StableDiffusionInstructPix2PixPipeline
+    options = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
+    advice = f"It must be a model like {INSTRUCT_PIX2PIX.url}."
 
-    options: dict[str, Any] = {
-        "cache_dir": host.weight_folders[0],
-        "safety_checker": None,
-        "feature_extractor": None,
-        "requires_safety_checker": False,
-    }
-    dtype = torch.float16 if host.device.type == "cuda" else torch.float32
-    try:
+    def load() -> Any:
         if Path(model).is_file():
-            return Pipeline.from_single_file(model, **options).to(host.device, dtype)
-        folder = model if Path(model).is_dir() else Pipeline.download(model, **options)
-        require_intact(Path(folder), host)
-        return Pipeline.from_pretrained(folder, **options).to(host.device, dtype)
-    except (OSError, ValueError) as error:
-        raise MVEditError(
-            f"Could not load the model {model}: {str(error).splitlines()[0]} Download "
-            f"https://huggingface.co/{DEFAULT_MODEL} into any folder and give that folder as the "
-            'model, or try "practice", the tiny editor that is built in.'
-        ) from error
+            with loading(Path(model), advice):
+                return pipeline.from_single_file(model, config=str(folder), **options)
+        with loading(folder, advice):
+            return pipeline.from_pretrained(folder, variant=variant_of(folder), **options)
+
+    dtype = torch.float16 if host.device.type == "cuda" else torch.float32
+    return host.progress.wait_for(load).to(host.device, dtype)
 
 
 class KLCodec:
@@ -63,7 +78,7 @@ class KLCodec:
     def _taesd(self) -> Any:
         from diffusers import AutoencoderTiny
 
-        with gradients(), parsing(self.taesd_folder):
+        with gradients(), loading(Path(str(self.taesd_folder))):
             tiny: Any = AutoencoderTiny.from_pretrained(str(self.taesd_folder))
             return tiny.requires_grad_(False).to(self.vae.device)
 

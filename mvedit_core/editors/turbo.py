@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,35 +11,53 @@ import torch
 from torch import Tensor, nn
 
 from ..capture.views import View
-from ..errors import MVEditError, parsing
+from ..errors import MVEditError
 from ..guidance.cropping import placement_for
 from ..guidance.sampling import Guide, Setup
-from ..host import Host, gradients
+from ..host import Host, Load, gradients
 from ..images import to_pil
-from ..opencv import opencv
 from ..progress import Polling
+from ..runtime.hub import loading, variant_of
+from ..runtime.libraries import import_library, opencv
+from ..runtime.models import EDGE_TO_IMAGE, SD_TURBO
+from ..runtime.needs import Needs
+from ..runtime.weights import read_checkpoint
 from ..store import Tensors
-from ..weights import EDGE_TO_IMAGE, hub_folder
 
-NAME, BASE = "pix2pix-turbo", "stabilityai/sd-turbo"
+NAME = "pix2pix-turbo"
+TURBO_NEEDS = Needs(("diffusers", "transformers", "cv2"), (SD_TURBO, EDGE_TO_IMAGE))
 CANNY = (100, 200)  # the thresholds that it was published with
-_FILES = ["*.json", "*.txt", "*/*.fp16.safetensors"]
 _ALPHA = 8  # PEFT's default, which the checkpoint does not store
 _TIMESTEP, _SIZE = 999, 512
 _WORKING_BYTES = 8 * 2**30
 
 
+def require_caption(prompt: str) -> None:
+    if not prompt.strip():
+        raise MVEditError('The prompt is empty. Describe the result: "a bear made of jade".')
+
+
+def _foreign(detail: str) -> MVEditError:
+    return MVEditError(
+        f"{EDGE_TO_IMAGE.name} is not the published edge-to-image checkpoint: {detail}. Delete it, "
+        "and the next run downloads the right one."
+    )
+
+
 def merge(model: nn.Module, state: Tensors, rank: int) -> None:
     """Replace the layers that were retrained, and add each LoRA. Any other key is an error."""
-    state, weights = dict(state), model.state_dict()
-    for key in [key for key in state if ".lora_" not in key]:
-        weights[key.replace(".base_layer", "")].copy_(state.pop(key))
-    for key in [key for key in state if ".lora_A." in key]:
-        down, up = state.pop(key).float(), state.pop(key.replace(".lora_A.", ".lora_B.")).float()
-        weight = weights[key.partition(".lora_A.")[0] + ".weight"]
-        weight += _ALPHA / rank * (up.flatten(1) @ down.flatten(1)).view_as(weight)
-    if state:
-        raise KeyError(f"partner for {next(iter(state))}")
+    unused, weights = dict(state), model.state_dict()
+    for key in state:
+        if (retrained := key.replace(".base_layer", "")) in weights:
+            weights[retrained].copy_(unused.pop(key))
+    for key in state:
+        layer, is_lora, _ = key.partition(".lora_A.")
+        partner = key.replace(".lora_A.", ".lora_B.")
+        if is_lora and partner in state and (weight := weights.get(f"{layer}.weight")) is not None:
+            down, up = unused.pop(key).float(), unused.pop(partner).float()
+            weight += _ALPHA / rank * (up.flatten(1) @ down.flatten(1)).view_as(weight)
+    if unused:
+        raise _foreign(f"SD-Turbo has no place for its {next(iter(unused))}")
 
 
 class TurboNetworks(nn.Module):
@@ -72,38 +89,49 @@ class TurboNetworks(nn.Module):
 
 def load_networks(host: Host) -> TurboNetworks:
     """On the CPU."""
+    TURBO_NEEDS.fetch(host)
     opencv(host)
-    folder, _ = hub_folder(BASE, _FILES, host), EDGE_TO_IMAGE.fetch(host)
-    variant = "fp16" if any(folder.glob("unet/*.fp16.safetensors")) else None
+    folder, diffusers = SD_TURBO.fetch(host), import_library("diffusers", host)
 
     def load() -> Any:
-        with parsing(folder):
-            return import_module("diffusers").StableDiffusionPipeline.from_pretrained(
-                folder, variant=variant, safety_checker=None, feature_extractor=None,
+        with loading(folder):
+            return diffusers.StableDiffusionPipeline.from_pretrained(
+                folder, variant=variant_of(folder), safety_checker=None, feature_extractor=None,
                 requires_safety_checker=False,
             )  # fmt: skip
 
+    checkpoint = EDGE_TO_IMAGE.read(read_checkpoint, host)
+    if "state_dict_vae" not in checkpoint:
+        raise _foreign("it has no state_dict_vae")
     base = host.progress.wait_for(load)
-    with gradients(), torch.no_grad(), EDGE_TO_IMAGE.reading(host) as path:
+    with gradients(), torch.no_grad():
         dtype = torch.float16 if host.device.type == "cuda" else torch.float32
-        return TurboNetworks(base, torch.load(path, "cpu", weights_only=True), dtype)
+        return TurboNetworks(base, checkpoint, dtype)
 
 
 class Pix2PixTurbo:
     """It draws the whole frame anew from the photo's edges, so its prompt is a caption."""
 
     def __init__(
-        self, networks: TurboNetworks, prompt: str, host: Host, canny: tuple[int, int] = CANNY
+        self,
+        networks: TurboNetworks,
+        prompt: str,
+        host: Host,
+        canny: tuple[int, int] = CANNY,
+        load: Load = lambda: None,  # if a host manages the networks
     ) -> None:
-        if not prompt.strip():
-            raise MVEditError('The prompt is empty. Describe the result: "a bear made of jade".')
-        self.networks, self.host, self.canny = networks, host, canny
-        networks.make_differentiable(host.device)
+        require_caption(prompt)
+        self.networks, self.host, self.canny, self._load = networks, host, canny, load
+        self.load()
         tokens = networks.tokenizer(
             prompt, padding="max_length", truncation=True, return_tensors="pt"
         )
         with gradients():
             self.text = networks.text_encoder.to(host.device)(tokens.input_ids.to(host.device))[0]
+
+    def load(self) -> None:
+        self._load()
+        self.networks.make_differentiable(self.host.device)
 
     def key(self, view: View) -> str:
         return str(self.canny)
@@ -118,8 +146,8 @@ def managed_turbo(
     networks: TurboNetworks, prompt: str, host: Host, canny: tuple[int, int] = CANNY
 ) -> Iterator[Pix2PixTurbo]:
     """Under the host's memory manager, for as long as this lasts."""
-    with host.manage(networks, _WORKING_BYTES):
-        yield Pix2PixTurbo(networks, prompt, host, canny)
+    with host.manage(networks, _WORKING_BYTES) as load:
+        yield Pix2PixTurbo(networks, prompt, host, canny, load)
 
 
 class Drawing:
@@ -146,7 +174,7 @@ class Drawing:
     ) -> Tensor:  # [1, 4, h, w]
         """The model has no noise to start from. The encoded edges take its place."""
         editor, networks, host = self.editor, self.editor.networks, self.editor.host
-        networks.make_differentiable(host.device)
+        editor.load()
         edges = opencv(host).Canny(np.array(to_pil(images[0])), *editor.canny)
         with gradients(), Polling(host.progress):
             pixels = (

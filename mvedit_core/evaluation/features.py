@@ -9,16 +9,16 @@ from torch import Tensor
 from ..host import Host
 from ..images import imagenet_normalised, resize, sample, to_pil
 from ..matching.match import Match
-from ..weights import load_pretrained
+from ..runtime.hub import load_pretrained
+from ..runtime.models import CLIP, DINOV2_SMALL
 from .pixels import SURE
 
-DINO, CLIP = "facebook/dinov2-small", "openai/clip-vit-base-patch32"
 _PATCH, _DINO_SIDE = 14, 336
 
 
 class FeatureDistance:
     def __init__(self, host: Host) -> None:
-        (self.model,) = load_pretrained(DINO, "model.safetensors", ("Dinov2Model",), host)
+        (self.model,) = load_pretrained(DINOV2_SMALL, ("Dinov2Model",), host)
 
     def __call__(self, a: Tensor, b: Tensor, match: Match) -> float:  # [3, H, W] twice
         """The mean cosine distance between the features of matched points."""
@@ -43,7 +43,7 @@ class FeatureDistance:
 class ClipScores:
     def __init__(self, source_caption: str, target_caption: str, host: Host) -> None:
         kinds, self.host = ("CLIPModel", "CLIPProcessor"), host
-        self.model, self.processor = load_pretrained(CLIP, "pytorch_model.bin", kinds, host)
+        self.model, self.processor = load_pretrained(CLIP, kinds, host)
         self.captions = [source_caption, target_caption]
 
     @torch.no_grad()

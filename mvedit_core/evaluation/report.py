@@ -12,6 +12,9 @@ from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
 from ..matching.matches import Matches
+from ..perceptual import LPIPS_NEEDS
+from ..runtime.models import CLIP, DINOV2_SMALL
+from ..runtime.needs import Needs
 from ..splats.alignment import in_frame_of
 from ..splats.gaussians import Gaussians
 from ..splats.rasterisers import render
@@ -32,16 +35,31 @@ class EvaluationSettings:
     source_caption: str = ""  # with both captions, CLIP's scores are added
     target_caption: str = ""
 
+    @property
+    def captions(self) -> list[str]:
+        """Both, or none."""
+        given = list(filter(None, (self.source_caption.strip(), self.target_caption.strip())))
+        if len(given) == 1:
+            raise MVEditError("CLIP's scores need both captions: of the photos, and of the edit.")
+        return given
+
+    @property
+    def needs(self) -> Needs:
+        needs = LPIPS_NEEDS if self.held_out else Needs()
+        if self.features:
+            needs += Needs(("transformers",), (DINOV2_SMALL,))
+        if self.captions:
+            needs += Needs(("transformers",), (CLIP,))
+        return needs
+
 
 class Evaluator:
     """Its models load at once, so that a missing one is known before the long work."""
 
     def __init__(self, settings: EvaluationSettings, host: Host) -> None:
-        captions = settings.source_caption.strip(), settings.target_caption.strip()
-        if any(captions) and not all(captions):
-            raise MVEditError("CLIP's scores need both captions: of the photos, and of the edit.")
+        settings.needs.fetch(host)
         self.settings, self.host = settings, host
-        self.clip = ClipScores(*captions, host) if all(captions) else None
+        self.clip = ClipScores(*settings.captions, host=host) if settings.captions else None
         self.distance = FeatureDistance(host) if settings.features else None
 
     def __call__(

@@ -1,8 +1,8 @@
 """Guidance in closed form."""
 
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..images import area_resize
 from .sampling import Denoiser, Guide
 
 
@@ -12,7 +12,7 @@ def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [B, ..., h, w], [B, 
     The correction d that minimises (1 - w) |d|^2 + w |denoised + d - latent|^2 is
     w (latent - denoised), so it takes no gradient and no decoding.
     """
-    weight = F.interpolate(trust, latent.shape[-2:], mode="area")
+    weight = area_resize(trust, latent.shape[-1], latent.shape[-2])
     weight = weight.view(len(weight), *[1] * (latent.ndim - 3), *latent.shape[-2:])
 
     def guide(denoiser: Denoiser) -> Denoiser:

@@ -11,11 +11,13 @@ from ..capture.keypoints import FEWEST, Features, grey, sift
 from ..capture.views import View
 from ..host import Host
 from ..images import box_blur, normalised, pixel_centres, resize, sample
-from ..opencv import opencv
 from ..placement import size_of
+from ..runtime.libraries import opencv
+from ..runtime.needs import Needs
 from .match import Match, thresholded
 from .sky import with_sky_where_unmatched
 
+FLOW_NEEDS = Needs(("cv2",))
 _FEATURE_SIDE, _OVERLAP_SIDE, _LARGEST_SIDE = 640, 96, 768
 _PLANES = 4  # flow starts from so many homographies, and from one smooth warp
 _OFF_THE_LINE = 0.004  # of the long side: how far a match may lie from its epipolar line

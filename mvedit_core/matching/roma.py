@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -14,13 +13,15 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..files import stamp
-from ..host import Host
+from ..host import Host, Load
 from ..images import from_pil, imagenet_normalised, resize, to_pil
 from ..memory import Retries
-from ..opencv import opencv
 from ..progress import Polling
+from ..runtime.libraries import import_library, opencv
+from ..runtime.models import DINOV2_LARGE, ROMA
+from ..runtime.needs import Needs
+from ..runtime.weights import fetch_all, read_checkpoint
 from ..store import Tensors, digest
-from ..weights import DINOV2, ROMA, Weights
 from .match import MIN_CONFIDENCE, Match, thresholded
 from .sky import with_sky_where_unmatched
 
@@ -28,6 +29,10 @@ T = TypeVar("T")
 Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
 _WORKING_BYTES = 6 * 2**30
+
+
+def roma_needs(scene: Scene) -> Needs:
+    return Needs(("romatch", "loguru", "cv2"), (ROMA[scene], DINOV2_LARGE))
 
 
 class RoMaMatcher:
@@ -43,9 +48,8 @@ class RoMaMatcher:
         sizes: tuple[int, int] = (_TRAINED_SIZE, 864),  # coarse, a multiple of 14; then fine
     ) -> None:
         self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, sizes
-        files = [weights.fetch(host) for weights in (ROMA[scene], DINOV2)]
-        stamps = [stamp(path) for path in files]
-        self._loaded = ExitStack()
+        stamps = [stamp(path) for path in fetch_all(roma_needs(scene).weights, host)]
+        self._managed = ExitStack()
         self._encoder_key = digest("dinov2", stamps[1], sizes[0])
         self.key = digest("roma", stamps, threshold, sizes)
 
@@ -59,14 +63,13 @@ class RoMaMatcher:
         return self._run(lambda: self._match(a, b))
 
     def _run(self, work: Callable[[], T]) -> T:
-        def attempt(is_retry: bool) -> T:
-            if is_retry:
-                self.release()  # the host has offloaded it, with everything else
+        def attempt(_: object) -> T:
             with torch.inference_mode(), Polling(self.host.progress):
+                self._load()
                 return work()
 
         advice = f"It needs about {_WORKING_BYTES >> 30} GB. Use the depth matcher."
-        return Retries(self.host, (False, True), "matching with RoMa", advice)(attempt)
+        return Retries(self.host, (1, 1), "matching with RoMa", advice)(attempt)
 
     def _overlap(self, a: View, b: View) -> float:
         """From the decoder's coarsest stage alone, which needs no VGG features."""
@@ -93,19 +96,29 @@ class RoMaMatcher:
         return self._finish(first[16], second[1], (a.camera.height, a.camera.width))
 
     def release(self) -> None:
-        self._loaded.close()
-        vars(self).pop("model", None)
+        self._managed.close()
+        for name in ("model", "_load"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _load(self) -> Load:
+        # DINOv2 sits in a plain list, where nothing that moves the model would find it.
+        whole = torch.nn.ModuleList([self.model, *self.model.encoder.dinov2_vitl14])
+        load = self._managed.enter_context(self.host.manage(whole, _WORKING_BYTES))
+        load()
+        whole.to(self.host.device)
+        return load
 
     @cached_property
     def model(self) -> Any:
         opencv(self.host)
-        romatch = self.host.progress.wait_for(lambda: import_module("romatch"))
+        romatch = import_library("romatch", self.host)
         self.host.reserve(_WORKING_BYTES)
         with torch.random.fork_rng(devices=[]):
             model = getattr(romatch, f"roma_{self.scene}")(
                 self.host.device,
-                weights=self._load(ROMA[self.scene]),
-                dinov2_weights=self._load(DINOV2),
+                weights=ROMA[self.scene].read(read_checkpoint, self.host),
+                dinov2_weights=DINOV2_LARGE.read(read_checkpoint, self.host),
                 coarse_res=self.sizes[0],
                 upsample_res=self.sizes[1],
                 amp_dtype=torch.float16 if self.host.device.type == "cuda" else torch.float32,
@@ -113,15 +126,10 @@ class RoMaMatcher:
                 use_custom_corr=False,  # a compiled extra
             )
         model.eval()
-        # DINOv2 sits in a plain list, where nothing that moves the model would find it.
-        whole = torch.nn.ModuleList([model, *model.encoder.dinov2_vitl14])
-        self._loaded.enter_context(self.host.manage(whole, _WORKING_BYTES))
-        whole.to(self.host.device)
+        # In training mode this layer only inverts a matrix where it would call cholesky_solve,
+        # which Apple's GPUs lack before torch 2.14.
+        model.decoder.gps.train(self.host.device.type == "mps")
         return model
-
-    def _load(self, weights: Weights) -> Tensors:
-        with weights.reading(self.host) as path:
-            return self.host.progress.wait_for(lambda: torch.load(path, "cpu", weights_only=True))
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
         image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))

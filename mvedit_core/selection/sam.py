@@ -12,11 +12,13 @@ from ..host import Host
 from ..images import imagenet_normalised, resize
 from ..perceptual import has_bfloat16
 from ..progress import Polling
+from ..runtime.hub import load_pretrained
+from ..runtime.models import SAM
+from ..runtime.needs import Needs
 from ..store import Tensors, digest
-from ..weights import load_pretrained
 from .hints import Hints
 
-MODEL = "facebook/sam-vit-base"
+SAM_NEEDS = Needs(("transformers",), (SAM,))
 _SIDE, _CPU_SIDE, _PATCH = 1024, 448, 16  # 448 is two of its windows of attention
 
 
@@ -29,7 +31,7 @@ class Sam:
 
     @cached_property
     def model(self) -> Any:
-        (model,) = load_pretrained(MODEL, "model.safetensors", ("SamModel",), self.host)
+        (model,) = load_pretrained(SAM, ("SamModel",), self.host)
         encoder, cells = model.vision_encoder, self.side // _PATCH
         places = resize(encoder.pos_embed[0].movedim(-1, 0), cells, cells)
         encoder.pos_embed = nn.Parameter(places.movedim(0, -1)[None])

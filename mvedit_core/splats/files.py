@@ -8,6 +8,7 @@ from ..host import Host
 from ..ply import read_ply
 from .formats import compressed_ply, dot_splat, ply, spz
 from .gaussians import Gaussians
+from .upright import Y_DOWN, Y_UP, Vector
 
 _WRITERS = {
     "ply": ply.write,
@@ -25,6 +26,11 @@ def format_of(path: Path) -> str:
         f"{path.name} is not in a supported splat format: .{', .'.join(FORMATS)}. "
         "PlayCanvas's splat-transform converts to and from the others."
     )
+
+
+def usual_up(kind: str) -> Vector:
+    """Which way is up in most files of a format."""
+    return Y_UP if kind == "spz" else Y_DOWN
 
 
 def require_new_splat(path: Path) -> None:

@@ -12,11 +12,10 @@ from ..errors import MVEditError
 from ..host import Host
 from .gaussians import Gaussians
 from .rasterisers import own_rasteriser
+from .upright import Y_DOWN, Up, Vector, find_up
 
-Vector = tuple[float, float, float]
 Placement = Literal["auto", "around", "inside"]
 _SAMPLES = 20_000
-_UPS = np.array([[0, -1.0, 0], [0, 1.0, 0], [0, 0, 1.0]])  # 3DGS's, a web viewer's, nerfstudio's
 _FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the picture
 # The lowest and the highest elevation, in degrees.
 _FREE, _GROUNDED, _INSIDE = (-55.0, 70.0), (8.0, 65.0), (-35.0, 40.0)
@@ -33,6 +32,18 @@ class OrbitSettings:
     centre: Vector | None = None
     radius: float | None = None  # from the centre to the cameras
     elevation: float | None = None  # in degrees; it makes one ring of the spiral
+    usual_up: Vector = Y_DOWN  # by the format of the splat's file
+
+
+@dataclass(frozen=True)
+class Orbit:
+    cameras: list[Camera]
+    up: Up
+    placement: Placement
+
+    def __str__(self) -> str:
+        where = "around an object" if self.placement == "around" else "inside a room"
+        return f"{len(self.cameras)} views {where}. Up is {self.up}, {self.up.reason}."
 
 
 def parse_vector(text: str) -> Vector | None:
@@ -57,7 +68,7 @@ def on_a_sphere(count: int) -> list[np.ndarray]:  # each [3], of unit length
     return list(np.stack([widths * np.cos(angles), heights, widths * np.sin(angles)], axis=1))
 
 
-def _solid_points(splat: Gaussians) -> np.ndarray:  # [_SAMPLES, 3], drawn by opacity
+def solid_points(splat: Gaussians) -> np.ndarray:  # [_SAMPLES, 3], drawn by opacity
     weights = splat.opacity_logits.sigmoid().cpu().double().cumsum(0)
     chosen = torch.searchsorted(weights, (torch.arange(_SAMPLES) + 0.5) / _SAMPLES * weights[-1])
     return splat.means.cpu()[chosen].double().numpy()
@@ -65,47 +76,24 @@ def _solid_points(splat: Gaussians) -> np.ndarray:  # [_SAMPLES, 3], drawn by op
 
 def extent_of(splat: Gaussians, share: float) -> tuple[np.ndarray, float]:
     """The splat's middle, and the radius around it that holds `share` of it."""
-    points = _solid_points(splat)
+    points = solid_points(splat)
     centre = np.median(points, axis=0)
     radius = np.quantile(np.linalg.norm(points - centre, axis=1), share)
     return centre, max(float(radius), 3 * float(splat.log_scales.amax(1).median().exp()))
-
-
-def _ground(points: np.ndarray, radius: float, ups: np.ndarray) -> np.ndarray | None:  # [M, 3]
-    """The normal of a plane that much of the splat lies in and little under, near one of `ups`."""
-    corners = points[np.random.default_rng(0).integers(len(points), size=(3, 1500))]
-    normals = np.cross(corners[1] - corners[0], corners[2] - corners[0])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
-    sample = points[::5]
-    heights = (sample @ normals.T - (corners[0] * normals).sum(1)) / radius
-    supports = []
-    for number, up in enumerate(ups):
-        above, is_near = (
-            heights * np.sign(normals @ up),
-            np.abs(normals @ up) > math.cos(math.radians(40)),
-        )
-        is_lowest = (above < -0.1).mean(0) < 0.25 * (above > 0.1).mean(0)
-        # A room's ceiling and walls look like floors too, so the usual up is favoured.
-        supports.append((abs(above) < 0.03).mean(0) * is_near * is_lowest * (1 if number else 1.5))
-    number, best = np.unravel_index(np.argmax(supports), np.shape(supports))
-    if supports[number][best] < 0.2:
-        return None
-    normal = np.linalg.eigh(np.cov(sample[abs(heights[:, best]) < 0.03].T))[1][:, 0]
-    return normal * np.sign(normal @ ups[number])
 
 
 def _is_room(splat: Gaussians, centre: np.ndarray, radius: float, host: Host) -> bool:
     """From the middle, there is open space and then a surface, nearly all round."""
     rasteriser = own_rasteriser(host)
     splat = splat.to(rasteriser.device)
-    poses = (look_at(centre, centre + way, _UPS[0]) for way in on_a_sphere(12))
+    poses = (look_at(centre, centre + way, np.array(Y_DOWN)) for way in on_a_sphere(12))
     depths = torch.stack(
         [rasteriser.depth(splat, Camera(32, 32, 24, 24, 16, 16, p)) for p in poses]
     )
     return float((depths > 0.3 * radius).float().mean()) > 0.75
 
 
-def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> list[Camera]:
+def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> Orbit:
     """Upright square cameras on a spiral. In a room they look across it, through its middle."""
     if settings.up is not None and not any(settings.up):
         raise MVEditError("Up cannot be 0,0,0. Give a direction, such as -y.")
@@ -113,7 +101,7 @@ def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host)
         raise MVEditError(f"The radius must be above 0, and is {settings.radius}.")
     if settings.elevation is not None and not abs(settings.elevation) < 90:
         raise MVEditError(f"The elevation must be between -90 and 90, and is {settings.elevation}.")
-    points, (centre, core) = _solid_points(splat), extent_of(splat, 0.5)
+    points, (centre, core) = solid_points(splat), extent_of(splat, 0.5)
     # A far background is no part of the subject.
     distances = np.linalg.norm(points - centre, axis=1) / core
     subject = points[distances <= (8 if np.quantile(distances, 0.97) < 6 else 3)]
@@ -121,19 +109,17 @@ def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host)
     centre = box.mean(0) if settings.centre is None else np.array(settings.centre, float)
     reach = max(core, float(np.quantile(np.linalg.norm(subject - box.mean(0), axis=1), 0.995)))
 
-    given = None if settings.up is None else np.array(settings.up) / np.linalg.norm(settings.up)
-    ground = _ground(subject, reach, _UPS if given is None else given[None])
-    up = next(way for way in (given, ground, _UPS[0]) if way is not None)
     placement = settings.placement
     if placement == "auto":
         placement = "inside" if _is_room(splat, centre, core, host) else "around"
-    focal = _FOCAL[placement]
+    found = find_up(subject, reach, settings.usual_up, settings.up, placement == "inside")
+    up, focal = found.direction, _FOCAL[placement]
     if placement == "inside":
         radius, (low, high) = 0.3 * core, _INSIDE
     else:
         radius, (low, high) = (
             reach * math.hypot(2 * focal, 1),
-            _FREE if ground is None else _GROUNDED,
+            _GROUNDED if found.has_floor else _FREE,
         )
     radius, turns = settings.radius or radius, min(_TURNS, max(1, settings.count // 12))
     if settings.elevation is not None:
@@ -147,4 +133,4 @@ def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host)
         level = math.cos(around) * east + math.sin(around) * np.cross(up, east)
         pose = look_at(centre + radius * (math.sqrt(1 - rise**2) * level + rise * up), centre, up)
         cameras.append(Camera(size, size, focal * size, focal * size, size / 2, size / 2, pose))
-    return cameras
+    return Orbit(cameras, found, placement)

@@ -10,23 +10,22 @@ from ..capture.views import View, Views
 from ..host import Host
 from ..store import Scratch
 from .gaussians import Gaussians
-from .orbit import OrbitSettings, plan_orbit
 from .rasterisers import choose_rasteriser, own_rasteriser
 from .supersampling import Supersampled
 
 _DRAWN_SIDE = 1024  # a splat was seldom trained on photos much smaller than this
 
 
-def splat_views(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> Views:
+def splat_views(splat: Gaussians, cameras: Sequence[Camera], host: Host) -> Views:
     """Views of a splat that has no photos. Their alpha keeps a painted background out of it."""
+    size = cameras[0].width
     rasteriser = Supersampled(choose_rasteriser(host), min(4, max(1, _DRAWN_SIDE // size)))
-    cameras, scratch = plan_orbit(splat, size, settings, host), Scratch(host.temporary_folder)
+    scratch = Scratch(host.temporary_folder)
     splat, views = splat.to(rasteriser.device), []
     for camera in host.progress.track("Photographing the splat", cameras):
         drawn = rasteriser(splat, camera)
         layers = {"image": drawn.image + 1 - drawn.alpha, "alpha": drawn.alpha}
         views.append(View.from_layers(f"view_{len(views):04d}.png", camera, layers, scratch))
-        host.progress.preview(layers["image"])
     return Views(tuple(views))
 
 

@@ -1,27 +1,40 @@
-"""Choosing a rasteriser: gsplat, else our GPU kernels, else our CPU kernels."""
+"""Choosing a rasteriser: gsplat if it is built, else our GPU kernels, else our CPU kernels."""
 
-import functools
 import logging
+import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..capture.camera import Camera, look_at
+from ..errors import MVEditError
 from ..host import Host
+from ..memory import Retries, is_out_of_memory
+from ..runtime.libraries import describe_missing
 from .gaussians import Gaussians
 from .rendering import Rasteriser, Rendering
 
 if TYPE_CHECKING:
     from .kernels.autograd import KernelRasteriser
 
-_logger = logging.getLogger("mvedit")
+SETTING = "MVEDIT_RASTERISER"
+_OPTIONS = ("auto", "gsplat", "builtin")
 _choosing = threading.Lock()
 _CPU = torch.device("cpu")
+T = TypeVar("T")
+
+
+class Choice(NamedTuple):
+    rasteriser: Any
+    reason: str
 
 
 class GsplatRasteriser:
@@ -72,66 +85,108 @@ def _probe(rasteriser: Rasteriser) -> list[Tensor]:
 
 def why_not(make: Callable[[], Rasteriser]) -> str | None:
     """Check it against the CPU kernels. gsplat imports without complaint where it cannot run."""
-    expected = _probe(_own(_CPU))
+    expected = _probe(_cpu_kernels())
     try:
         found = _probe(make())
     except Exception as error:  # a missing compiler or library shows up as anything at all
+        if is_out_of_memory(error):  # which says nothing about the rasteriser
+            raise
         return f"{type(error).__name__}: {str(error)[:200]}"
     agree = all((a - b).norm() <= 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
     return None if agree else "its test picture or gradients differ from the CPU's"
 
 
-def _gpu_kernels(device: torch.device) -> "KernelRasteriser":
-    from .kernels.gpu import GpuRasteriser
+def gsplat_is_built() -> bool:
+    """Without importing it, since its first use would start a compile that takes minutes."""
+    if (package := find_spec("gsplat")) is None:
+        return False
+    if PathFinder.find_spec("csrc", package.submodule_search_locations):  # a prebuilt wheel
+        return True
+    from torch.utils.cpp_extension import _get_build_directory
 
-    warnings.filterwarnings("ignore", "(?s).*Grid size .* GPU under-utilization")
-    return GpuRasteriser(device)
+    built = Path(_get_build_directory("gsplat_cuda", verbose=False))
+    binaries = [built / f"gsplat_cuda.{ending}" for ending in ("so", "pyd")]
+    # Once gsplat or torch has been updated, the old build would be compiled again.
+    installed = max(Path(str(file)).stat().st_mtime for file in (package.origin, torch.__file__))
+    return any(path.exists() and path.stat().st_mtime >= installed for path in binaries)
 
 
-@functools.cache
-def _own(device: torch.device) -> "KernelRasteriser":
+@cache
+def _cpu_kernels() -> "KernelRasteriser":
     from .kernels.cpu import CpuRasteriser
 
+    _probe(rasteriser := CpuRasteriser())  # compiles every kernel
+    return rasteriser
+
+
+@cache
+def _builtin(device: torch.device) -> Choice:
+    from .kernels.gpu import GpuRasteriser
+
     if device.type != "cuda":
-        _probe(rasteriser := CpuRasteriser())  # compiles every kernel
-        return rasteriser
-    if (reason := why_not(lambda: _gpu_kernels(device))) is None:
-        return _gpu_kernels(device)
-    fix = f'pip install "numba-cuda[cu{(torch.version.cuda or "12").split(".")[0]}]"'
-    _logger.warning("Our GPU kernels cannot run (%s). On an NVIDIA card, try: %s", reason, fix)
-    return _own(_CPU)
+        return Choice(_cpu_kernels(), "torch is not using an NVIDIA card")
+    if reason := why_not(lambda: GpuRasteriser(device)):
+        logging.getLogger("mvedit").warning(
+            "Splats will train on the CPU, which is slow, because the GPU kernels cannot run (%s). "
+            "They need an NVIDIA card with driver 525 or newer.",
+            reason,
+        )
+        return Choice(_cpu_kernels(), f"the GPU kernels cannot run ({reason})")
+    return Choice(GpuRasteriser(device), "it passed its test on this card")
 
 
-@functools.cache
-def _best(device: torch.device) -> Rasteriser:
-    reason = "there is no CUDA device"
-    if device.type == "cuda":
-        _logger.info("Trying gsplat. Where it finds a compiler, its first use takes minutes.")
-        if (why := why_not(lambda: GsplatRasteriser(device))) is None:
-            _logger.info("Splats are rendered by gsplat, which agrees with the CPU kernels.")
-            return GsplatRasteriser(device)
-        reason = f"gsplat cannot run ({why})"
-    _logger.info("Splats are rendered by %s, as %s.", _own(device).name, reason)
-    return _own(device)
+def _best(device: torch.device, wanted: str) -> Choice:
+    if wanted == "gsplat":
+        if find_spec("gsplat") is None:
+            raise MVEditError(describe_missing(["gsplat"]))
+        if device.type != "cuda":
+            raise MVEditError(f"{SETTING} asks for gsplat, which needs an NVIDIA card. Unset it.")
+        if reason := why_not(lambda: GsplatRasteriser(device)):
+            raise MVEditError(f"{SETTING} asks for gsplat, which cannot run ({reason}). Unset it.")
+        return Choice(GsplatRasteriser(device), f"{SETTING} asks for it")
+    if wanted == "builtin" or device.type != "cuda":
+        return _builtin(device)
+    unused = "is not built"
+    if gsplat_is_built():
+        if not (reason := why_not(lambda: GsplatRasteriser(device))):
+            return Choice(GsplatRasteriser(device), "it is built, and passed its test on this card")
+        unused = f"cannot run ({reason})"
+    rasteriser, reason = _builtin(device)
+    return Choice(rasteriser, f"{reason}, and gsplat {unused}")
 
 
-def _on_the_side(choose: Callable[[torch.device], Any], host: Host) -> Any:
+@cache
+def _announced(device: torch.device, wanted: str) -> Choice:
+    choice = _best(device, wanted)
+    logging.getLogger("mvedit").info("Rasteriser: %s (%s).", choice.rasteriser.name, choice.reason)
+    return choice
+
+
+def _in_background(choose: Callable[[], T], host: Host) -> T:
     """Compiling takes long and cannot be stopped, but waiting for it can."""
 
-    def alone() -> Any:
+    def alone() -> T:
         with _choosing:
-            return choose(host.device)
+            return choose()
 
-    return host.progress.wait_for(alone)
+    retries = Retries(host, (1, 1), "testing the rasteriser", "Close other programs on the GPU.")
+    return retries(lambda _: host.progress.wait_for(alone))
+
+
+def explain_rasteriser(host: Host) -> Choice:
+    """The rasteriser that trains and renders, and why it is that one."""
+    if (wanted := os.environ.get(SETTING, "").strip().lower() or "auto") not in _OPTIONS:
+        raise MVEditError(f'{SETTING} is "{wanted}". It must be one of {", ".join(_OPTIONS)}.')
+    return _in_background(lambda: _announced(host.device, wanted), host)
 
 
 def choose_rasteriser(host: Host) -> Rasteriser:
-    return _on_the_side(_best, host)
+    return explain_rasteriser(host).rasteriser
 
 
 def own_rasteriser(host: Host) -> "KernelRasteriser":
     """One of ours, which also give depth."""
-    return _on_the_side(_own, host)
+    return _in_background(lambda: _builtin(host.device), host).rasteriser
 
 
 def render(splat: Gaussians, cameras: Iterable[Camera], host: Host) -> Iterator[Tensor]:

@@ -1,38 +1,23 @@
-"""The rasteriser on an NVIDIA GPU, through numba-cuda. It needs wheels only, and no compiler."""
+"""The rasteriser on an NVIDIA GPU. It needs the card's driver, and nothing else."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from numba import cuda
 from torch import Tensor
 
 from ...capture.camera import Camera
-from . import gpu_compositing as compositing
 from .autograd import KernelRasteriser
-from .gpu_compositing import TILE_HEIGHT, TILE_WIDTH, WARP, gpu_kernel
+from .driver import launch
+from .ellipses import TILE_HEIGHT, TILE_WIDTH, WARP
 
-compiled = cache(gpu_kernel)
 _THREADS = 128
 
 
-def launch(kernel: Any, blocks: tuple[int, ...], threads: int, *arguments: Any) -> None:
-    """On torch's own memory and stream. The first argument is a tensor."""
-    device = arguments[0].device
-    with torch.cuda.device(device), cuda.gpus[torch.cuda.current_device()]:
-        stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
-        arrays = [
-            cuda.as_cuda_array(x.detach().contiguous()) if isinstance(x, Tensor) else x
-            for x in arguments
-        ]
-        kernel[blocks, threads, stream](*arrays)
-
-
-def _for_each_row(kernel: Any, *arguments: Any) -> None:
+def _for_each_row(kernel: str, *arguments: Any) -> None:
     if count := len(arguments[0]):
-        launch(kernel, (-(-count // _THREADS),), _THREADS, *arguments)
+        launch(kernel, (-(-count // _THREADS), 1), _THREADS, *arguments)
 
 
 def _bins(depths: Tensor, boxes: Tensor, columns: int, rows: int) -> tuple[Tensor, Tensor]:
@@ -44,7 +29,7 @@ def _bins(depths: Tensor, boxes: Tensor, columns: int, rows: int) -> tuple[Tenso
     spans = torch.cat([first, (boxes[:, 2:] - 1) // tile + 1 - first], dim=1)
     ends = (spans[:, 2] * spans[:, 3]).cumsum(0)
     tiles, members = boxes.new_empty(2, int(ends[-1]) if len(ends) else 0)
-    _for_each_row(compositing.list_pairs, order, spans, ends, columns, tiles, members)
+    _for_each_row("list_pairs", order, spans, ends, columns, tiles, members)
     tiles, by_tile = tiles.sort(stable=True)
     numbers = torch.arange(columns * rows + 1, dtype=tiles.dtype, device=tiles.device)
     return torch.searchsorted(tiles, numbers), members[by_tile]
@@ -63,7 +48,7 @@ class _Composite(torch.autograd.Function):
         columns, rows = ctx.tiles = -(-camera.width // TILE_WIDTH), -(-camera.height // TILE_HEIGHT)
         bins = _bins(depths, boxes, columns, rows)
         canvas = ellipses.new_empty(4, rows * TILE_HEIGHT, columns * TILE_WIDTH)
-        launch(compositing.composite, ctx.tiles, WARP, ellipses, *bins, banded, canvas)
+        launch("composite", ctx.tiles, WARP, ellipses, *bins, banded, canvas)
         ctx.save_for_backward(ellipses, *bins, canvas)
         return canvas[:, : camera.height, : camera.width].clone()
 
@@ -72,7 +57,7 @@ class _Composite(torch.autograd.Function):
         (v_image,), v_ellipses = v_outputs, torch.zeros_like(ctx.saved_tensors[0])
         padding = (0, -v_image.shape[2] % TILE_WIDTH, 0, -v_image.shape[1] % TILE_HEIGHT)
         arguments = (*ctx.saved_tensors, F.pad(v_image, padding), v_ellipses)
-        launch(compositing.composite_backward, ctx.tiles, WARP, *arguments)
+        launch("composite_backward", ctx.tiles, WARP, *arguments)
         return v_ellipses, None, None, None, None
 
 
@@ -83,7 +68,7 @@ class GpuRasteriser(KernelRasteriser):
         self.device = device
 
     def run(self, function: Callable[..., None], *tensors: Tensor) -> None:
-        _for_each_row(compiled(function), *tensors)
+        _for_each_row(function.__name__, *tensors)
 
     def composite(self, *arguments: Any, **named: Any) -> Any:
         return _Composite.apply(*arguments, **named)

@@ -2,6 +2,8 @@
 
 One warp paints a tile. Each of its threads has four pixels of a column, and they share the
 ellipses, 32 at a time. A canvas is [4, H, W]: premultiplied colour, then alpha.
+
+Only tools/compile_kernels.py imports this file. The pack runs the PTX that it makes.
 """
 
 import math
@@ -11,12 +13,19 @@ from typing import Any
 import numba.cuda
 import numpy as np
 
-from .ellipses import MAX_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
+from .ellipses import (
+    MAX_ALPHA,
+    MIN_TRANSMITTANCE,
+    SURFACE_BAND,
+    TILE_HEIGHT,
+    TILE_WIDTH,
+    WARP,
+    shape_gradients,
+)
 from .jit import inline, prepared
 from .projection import MIN_ALPHA
 
 cuda: Any = numba.cuda  # its names mean something else inside a kernel than to a type checker
-WARP, TILE_WIDTH, TILE_HEIGHT = 32, 16, 8
 _OWN = TILE_WIDTH * TILE_HEIGHT // WARP  # pixels a thread
 _ALL = 0xFFFFFFFF
 
@@ -30,12 +39,11 @@ def _grid_range(count: int) -> range:
     return range(cuda.grid(1), count, cuda.gridsize(1))
 
 
-def gpu_kernel(function: Callable[..., None]) -> Any:
+def for_the_gpu(function: Callable[..., None]) -> Any:
     """The grid's threads share its `prange` loop."""
-    return cuda.jit(prepared(function, prange=_grid_range), cache=True, fastmath=True)
+    return prepared(function, prange=_grid_range)
 
 
-@gpu_kernel
 def list_pairs(
     order: np.ndarray,  # [V] the visible ellipses, nearest first
     spans: np.ndarray,  # [V, 4] their first tile's column and row, and their columns and rows
@@ -101,7 +109,6 @@ def _in_band(light: float) -> Any:
     return min(max(light, SURFACE_BAND[0]), SURFACE_BAND[1])
 
 
-@gpu_kernel
 def composite(
     ellipses: np.ndarray,  # [N, 9]
     starts: np.ndarray,  # [tiles + 1]
@@ -141,7 +148,6 @@ def _warp_total(value: float) -> float:
     return value
 
 
-@gpu_kernel
 def composite_backward(
     ellipses: np.ndarray,  # [N, 9]
     starts: np.ndarray,  # [tiles + 1]

@@ -34,6 +34,10 @@ def _polynomials(x: float, y: float, z: float) -> Any:  # 15 floats
     )  # fmt: skip
 
 
+def basis_functions(directions: np.ndarray) -> np.ndarray:  # [M, 3] -> [M, 15]
+    return np.stack(_polynomials(*directions.T), axis=1) * _EXACT
+
+
 @inline
 def _slopes(x: float, y: float, z: float) -> Any:  # 15 Vectors: the gradients of the above
     xx, yy, zz = x * x, y * y, z * z

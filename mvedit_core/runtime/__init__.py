@@ -1,0 +1,1 @@
+"""What every stage relies on: files, the cache, progress, libraries and weights."""
