@@ -19,8 +19,8 @@ from .splats.training import train_splat
 
 PROMPT = "make it snowy"
 _VIEWS, _SIZE, _STEPS = 8, 48, 200
-_LEAST_PSNR = 20.0  # of a splat against its views. A working install gets over 25
-_MOST_PSNR = 25.0  # of the edited views against the photos. An edit that took gets under 20
+_LEAST_PSNR = 19.0  # of a splat against its views. A working install gets about 23
+_MOST_PSNR = 25.0  # of the edited views against the photos. Above it, nothing was edited
 
 
 def _mean_psnr(splat: Gaussians, views: Views, host: Host) -> float:

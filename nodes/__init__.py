@@ -1,21 +1,24 @@
 """The nodes: thin fronts on `mvedit_core`."""
 
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 from comfy_api.latest import ComfyExtension, io
 
 from ..mvedit_core.errors import MVEditError
+from ..mvedit_core.runtime.libraries import explained
 from . import (
     any_model,
     artwork,
     captures,
+    checks,
+    doctor,
     editing,
     exporting,
     inspecting,
     matching,
     rendering,
+    routes,
     scoring,
     selecting,
     sparse,
@@ -23,11 +26,11 @@ from . import (
     turbo,
 )
 from .folders import register_folders
+from .status import send_status
 
-_REQUIREMENTS = Path(__file__).parents[1] / "requirements.txt"
 _MODULES = (
     *(captures, matching, selecting, editing, turbo, any_model, artwork, sparse, splats, rendering),
-    *(scoring, inspecting, exporting),
+    *(scoring, inspecting, exporting, doctor),
 )
 
 
@@ -40,12 +43,12 @@ def _explained(node: Any) -> type[io.ComfyNode]:
         try:
             return execute(cls, **inputs)
         except MVEditError as error:
-            raise MVEditError(f"{cls.define_schema().display_name}: {error}") from error
+            advice = str(error)
         except ModuleNotFoundError as error:
-            raise MVEditError(
-                f"{cls.define_schema().display_name} needs the Python library {error.name}. With "
-                f'ComfyUI\'s own Python, run: pip install -r "{_REQUIREMENTS}"'
-            ) from error
+            advice = str(explained(error))
+        send_status("advice", advice)
+        # Outside the handler, so that no traceback of ours stands between the user and the advice.
+        raise MVEditError(f"{cls.define_schema().display_name}: {advice}")
 
     node.execute = classmethod(explaining)
     return node
@@ -54,7 +57,8 @@ def _explained(node: Any) -> type[io.ComfyNode]:
 class MVEditExtension(ComfyExtension):
     async def on_load(self) -> None:
         register_folders()
-        inspecting.register_routes()
+        routes.register()
+        checks.register()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [_explained(node) for module in _MODULES for node in module.NODES]

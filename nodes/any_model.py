@@ -13,6 +13,7 @@ from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.matches import Matches
 from . import widgets as w
+from .checks import validate_queued
 from .codec import ComfyCodec
 from .editing import edit_or_try
 from .host import comfy_host
@@ -39,6 +40,7 @@ class KeyViews(io.ComfyNode):
             display_name="Key Views",
             category=CATEGORY,
             description="The views for a large model to edit, as a list for stock nodes to encode.",
+            has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
                 MatchesSocket.Input("matches", tooltip="Their matches."),
@@ -87,6 +89,7 @@ class Sampler(io.ComfyNode):
             category=CATEGORY,
             description="A KSampler whose views agree: Kontext, FLUX.2, Qwen-Image-Edit, SDXL...",
             is_input_list=True,
+            has_intermediate_output=True,
             inputs=[
                 ChoiceSocket.Input("choice", tooltip="From Key Views."),
                 io.Model.Input("model", tooltip="Any image model, with any LoRAs."),
@@ -125,6 +128,10 @@ class Sampler(io.ComfyNode):
             ],
             outputs=[ViewsSocket.Output("views")],
         )
+
+    @classmethod
+    async def validate_inputs(cls, choice: None = None) -> bool | str:
+        return await validate_queued()
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:

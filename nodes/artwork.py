@@ -12,6 +12,7 @@ from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.matches import Matches
 from . import folders
 from . import widgets as w
+from .checks import Checked
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in
 
@@ -72,6 +73,7 @@ class LoadEdits(io.ComfyNode):
             display_name="Load Edited Views",
             category=CATEGORY,
             description="Loads a folder of edits that are named like the capture's photos.",
+            has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="From Load Multi-View Capture."),
                 io.Combo.Input(
@@ -109,6 +111,7 @@ class Follow(io.ComfyNode):
             display_name="Follow Anchors",
             category=CATEGORY,
             description="Carries one or a few finished views to all others, with no model.",
+            has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
                 MatchesSocket.Input("matches", tooltip="Their matches."),
@@ -133,7 +136,7 @@ class Follow(io.ComfyNode):
         )
 
 
-class Harmonize(io.ComfyNode):
+class Harmonize(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from comfy.ldm.modules.attention import attention_pytorch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _LAYERS = {F.linear, F.conv2d, F.group_norm, F.layer_norm}
+_IN_PLACE_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 
 
 class OwnCopies(TorchFunctionMode):
@@ -17,6 +19,7 @@ class OwnCopies(TorchFunctionMode):
 
     ComfyUI's weights are inference tensors, which cannot be saved for a backward pass, and become
     so again whenever it moves them. With dynamic VRAM they are also buffers that it reuses.
+    It copies an offloaded weight into such a buffer, which is allowed only in inference mode.
     """
 
     def __torch_function__(
@@ -32,7 +35,16 @@ class OwnCopies(TorchFunctionMode):
 
         if any(map(_carries_gradient, tree_leaves((args, kwargs)))):
             args, kwargs = tree_map_only(Tensor, usable, (args, kwargs))
+        elif _writes_in_place(func, kwargs or {}):
+            with torch.inference_mode():
+                return func(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
+
+
+def _writes_in_place(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    name = getattr(func, "__name__", "")
+    is_method = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return is_method or name in _IN_PLACE_OPERATORS or kwargs.get("out") is not None
 
 
 def _carries_gradient(value: object) -> bool:

@@ -61,6 +61,7 @@ class LoadMultiView(io.ComfyNode):
             display_name="Load Multi-View Capture",
             category=CATEGORY,
             description="Loads photos or a video. Cameras are read, or else recovered.",
+            has_intermediate_output=True,
             inputs=[
                 io.Combo.Input(
                     "capture",
@@ -94,6 +95,7 @@ class RecoverCameras(io.ComfyNode):
             display_name="Images or Video to Views",
             category=CATEGORY,
             description="Recovers the cameras of an IMAGE batch, or of a video's best frames.",
+            has_intermediate_output=True,
             inputs=[
                 w.size(),
                 io.Image.Input("images", optional=True, tooltip="Photos of one scene."),

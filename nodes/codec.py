@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..mvedit_core.errors import MVEditError
 from .autograd import OwnCopies
+from .host import load_model
 
 
 class ComfyCodec:
@@ -39,14 +40,20 @@ class ComfyCodec:
 
     def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, C, h, w]
         if self._taesd is None:
-            self.decode(latent)  # which has ComfyUI load the VAE
-            return self.decode
+            return self._load_and_decode
 
         def decode(latent: Tensor) -> Tensor:
             with OwnCopies():
                 return (self._taesd.decode(latent.to(self.vae.device))[0].float() + 1) / 2
 
         return decode
+
+    def _load_and_decode(self, latent: Tensor) -> Tensor:  # [1, C, h, w] -> [3, H, W]
+        """ComfyUI may have offloaded the VAE since its last use, to make room for LPIPS."""
+        vae = self.vae
+        working_bytes = vae.memory_used_decode(latent.shape, vae.vae_dtype)
+        load_model(vae.patcher, working_bytes, vae.disable_offload)
+        return self.decode(latent)
 
     @cached_property
     def _taesd(self) -> Any:

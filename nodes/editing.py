@@ -17,6 +17,7 @@ from ..mvedit_core.matching.matches import Matches
 from ..mvedit_core.perceptual import MIN_SIDE
 from ..mvedit_core.showcase import labelled
 from . import widgets as w
+from .checks import Checked
 from .host import comfy_host
 from .ip2p import ComfySampler
 from .practice import load_practice_editor
@@ -35,7 +36,7 @@ def edit_or_try(
     tries: int,
 ) -> io.NodeOutput:
     """Tries are shown on the node, and nothing after it runs."""
-    host, seeds = comfy_host(), range(seed, seed + tries)
+    host, seeds = comfy_host(previews=not tries), range(seed, seed + tries)
     if not tries:
         return io.NodeOutput(edit_views(views, matches, editor, host, settings, seed, anchors))
     if anchors:
@@ -47,7 +48,7 @@ def edit_or_try(
     )
 
 
-class GuidedIP2PSampler(io.ComfyNode):
+class GuidedIP2PSampler(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -55,6 +56,7 @@ class GuidedIP2PSampler(io.ComfyNode):
             display_name="Edit Views (InstructPix2Pix)",
             category=CATEGORY,
             description="Edits every view so that matching points get the same edit.",
+            has_intermediate_output=True,
             inputs=[
                 io.Model.Input("model", tooltip="InstructPix2Pix, or the practice editor."),
                 io.Clip.Input("clip", tooltip="From the same loader as the model."),

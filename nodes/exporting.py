@@ -1,53 +1,32 @@
 """Nodes that save results in the output folder, each with the workflow that made it."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-import folder_paths
-from comfy.cli_args import args
 from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.capture.writing import write_capture
 from ..mvedit_core.files import staged
 from ..mvedit_core.sparse.viewcrafter import write_viewcrafter_input
-from ..mvedit_core.splats.files import FORMATS, write_splat
-from .folders import new_output
+from ..mvedit_core.splats.files import FORMATS, usual_up, write_splat
+from ..mvedit_core.splats.framing import frame_splat, framed_alone
+from ..mvedit_core.splats.rotating import rotated, rotation_between
 from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket, from_splat
+from .saving import listed, new_output, saved, times_lost
+from .sockets import CATEGORY, ViewsSocket, from_splat, orientation_of
+from .viewer import viewer_inputs
 
 _CAPTURE, _FULL_SIZE, _VIEWCRAFTER = _LAYOUTS = [
     "capture",
     "capture at full size",
     "ViewCrafter input",
 ]
+_FOR_THE_VIEWER = "Link it to Preview Splat's input of the same name."
 
 
 def _prefix(default: str) -> io.Input:
     tooltip = "Its place in the output folder. A counter is added."
     return io.String.Input("filename_prefix", default=default, tooltip=tooltip)
-
-
-def _listed(path: Path) -> dict[str, str]:
-    """As /view takes it."""
-    subfolder = path.parent.relative_to(folder_paths.get_output_directory()).as_posix()
-    return {
-        "filename": path.name,
-        "subfolder": "" if subfolder == "." else subfolder,
-        "type": "output",
-    }
-
-
-def _saved(path: Path, hidden: Any, files: list[Path]) -> dict[str, list[Any]]:
-    """Writes the workflow beside `path`, where ComfyUI would put it into a picture."""
-    if not args.disable_metadata:
-        workflow = (hidden.extra_pnginfo or {}).get("workflow") or hidden.prompt
-        with staged(beside := path.with_name(f"{path.name}.json")) as draft:
-            draft.write_text(json.dumps(workflow))
-        files = [*files, beside]
-    shown = Path("output", path.relative_to(folder_paths.get_output_directory())).as_posix()
-    return {"text": [shown], "files": list(map(_listed, files))}
 
 
 class ExportPLY(io.ComfyNode):
@@ -68,18 +47,45 @@ class ExportPLY(io.ComfyNode):
                     optional=True,
                     tooltip="ply keeps every value. The others are smaller, and round them.",
                 ),
+                io.Boolean.Input(
+                    "upright",
+                    default=False,
+                    optional=True,
+                    tooltip="Rotate the saved splat so that it stands upright in other programs. "
+                    "When off, the file keeps the coordinates of the capture.",
+                ),
             ],
-            outputs=[io.File3DSplatAny.Output("model_3d", tooltip="For ComfyUI's Preview Splat.")],
+            outputs=[
+                io.File3DSplatAny.Output("model_3d", tooltip=_FOR_THE_VIEWER),
+                io.Load3DModelInfo.Output(
+                    "model_3d_info", tooltip=f"Shows the splat upright. {_FOR_THE_VIEWER}"
+                ),
+                io.Load3DCamera.Output(
+                    "camera_info", tooltip=f"Frames the subject. {_FOR_THE_VIEWER}"
+                ),
+            ],
         )
 
     @classmethod
+    def fingerprint_inputs(cls, filename_prefix: str | None, **others: object) -> int:
+        return times_lost(filename_prefix)
+
+    @classmethod
     def execute(
-        cls, splat: Types.SPLAT, filename_prefix: str, format: str = "ply"
+        cls, splat: Types.SPLAT, filename_prefix: str, format: str = "ply", upright: bool = False
     ) -> io.NodeOutput:
-        path = new_output(filename_prefix, f".{format}")
-        comfy_host().progress.wait_for(lambda: write_splat(from_splat(splat), path))
-        shown = _saved(path, cls.hidden, []) | {"3d": [_listed(path)]}
-        return io.NodeOutput(Types.File3D(str(path)), ui=shown)
+        host, gaussians, known = comfy_host(), from_splat(splat), orientation_of(splat)
+        if known.cameras:
+            framing = frame_splat(gaussians, known.cameras)
+        else:
+            framing = framed_alone(gaussians, known.usual_up, host)
+        if upright:
+            rotation = rotation_between(framing.up, usual_up(format))
+            gaussians, framing = rotated(gaussians, rotation), framing.rotated(rotation)
+        path = new_output(filename_prefix, "splat", f".{format}")
+        host.progress.wait_for(lambda: write_splat(gaussians, path))
+        shown = saved(path, filename_prefix, cls.hidden, []) | {"3d": [listed(path)]}
+        return io.NodeOutput(Types.File3D(str(path)), *viewer_inputs(framing), ui=shown)
 
 
 class SaveCapture(io.ComfyNode):
@@ -101,15 +107,18 @@ class SaveCapture(io.ComfyNode):
         )
 
     @classmethod
+    def fingerprint_inputs(cls, filename_prefix: str | None, **others: object) -> int:
+        return times_lost(filename_prefix)
+
+    @classmethod
     def execute(cls, views: Views, filename_prefix: str, layout: str) -> io.NodeOutput:
-        with staged(path := new_output(filename_prefix, "")) as draft:
+        with staged(path := new_output(filename_prefix, "capture", "")) as draft:
             if layout == _VIEWCRAFTER:
                 write_viewcrafter_input(views, draft)
             else:
                 write_capture(views, draft, comfy_host().progress, layout == _FULL_SIZE)
-        return io.NodeOutput(
-            ui=_saved(path, cls.hidden, sorted(filter(Path.is_file, path.rglob("*"))))
-        )
+        files = sorted(filter(Path.is_file, path.rglob("*")))
+        return io.NodeOutput(ui=saved(path, filename_prefix, cls.hidden, files))
 
 
 NODES = [ExportPLY, SaveCapture]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 
 import folder_paths
@@ -13,9 +12,10 @@ from ..mvedit_core.capture.pictures import SUFFIXES
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.files import stamp, unquoted
 from ..mvedit_core.store import digest
+from .checks import refusal
+from .host import MODELS
 
-# Keys of extra_model_paths.yaml.
-MODELS, CAPTURES = "mvedit", "mvedit_captures"
+CAPTURES = "mvedit_captures"  # a key of extra_model_paths.yaml
 WHERE = f"in ComfyUI's input or output folder, or under {CAPTURES} in extra_model_paths.yaml"
 _LISTED_DEPTH = 3
 _OUTPUT = " [output]"
@@ -48,7 +48,7 @@ def check(name: str | None) -> bool | str:
     try:
         return name is None or bool(resolve(str(name)))
     except MVEditError as error:
-        return str(error)
+        return refusal(str(error))
 
 
 def fingerprint(name: str | None) -> str | float:
@@ -82,14 +82,3 @@ def has_pictures(path: Path) -> bool:
     return any(
         entry.name == "images" or entry.suffix.lower() in SUFFIXES for entry in path.glob("*")
     )
-
-
-def new_output(prefix: str, ending: str) -> Path:
-    """An unused, numbered name in the output folder."""
-    folder, stem, counter, *_ = folder_paths.get_save_image_path(
-        prefix, folder_paths.get_output_directory()
-    )
-    names = (
-        Path(os.path.abspath(folder), f"{stem}_{number:05}_{ending}") for number in count(counter)
-    )
-    return next(name for name in names if not os.path.lexists(name))

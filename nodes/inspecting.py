@@ -1,48 +1,22 @@
-"""The view inspector's node, and the route that lets the loader show its capture."""
+"""The view inspector's node."""
 
-import asyncio
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import folder_paths
-from aiohttp import web
 from comfy_api.latest import io
-from server import PromptServer
 
-from ..mvedit_core.capture.loading import read_capture
-from ..mvedit_core.capture.sfm import was_recovered, with_cameras
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.files import staged
 from ..mvedit_core.matching.matches import Matches
-from ..mvedit_core.previews import capture_preview, write_inspection
-from ..mvedit_core.progress import Progress
+from ..mvedit_core.previews import write_inspection
 from ..mvedit_core.store import digest
-from . import folders
 from . import widgets as w
+from .checks import Checked
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket
 
 
-def _preview(name: str) -> dict[str, Any]:
-    host = replace(comfy_host(), progress=Progress())  # it is no part of a running job
-    try:
-        capture = read_capture(folders.resolve(name), host)
-        return capture_preview(
-            with_cameras(capture, host) if was_recovered(capture, host) else capture
-        )
-    except (MVEditError, ModuleNotFoundError) as error:
-        return {"error": str(error)}
-
-
-def register_routes() -> None:
-    @PromptServer.instance.routes.get("/mvedit/capture")
-    async def capture(request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(_preview, request.query.get("name", "")))
-
-
-class Inspect(io.ComfyNode):
+class Inspect(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -10,11 +10,12 @@ from ..mvedit_core.matching.match import MIN_CONFIDENCE
 from ..mvedit_core.matching.matches import match_views
 from ..mvedit_core.matching.roma import RoMaMatcher, Scene
 from ..mvedit_core.sparse.matching import match_by_flow
+from .checks import Checked
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat
 
 
-class RoMaMatch(io.ComfyNode):
+class RoMaMatch(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -70,7 +71,7 @@ class DepthMatch(io.ComfyNode):
         return io.NodeOutput(match_by_depth(views, splat and from_splat(splat), comfy_host()))
 
 
-class FlowMatch(io.ComfyNode):
+class FlowMatch(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

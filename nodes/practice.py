@@ -58,6 +58,7 @@ class PracticeClip:
 class PracticeVAE:
     latent_channels = LATENT_CHANNELS
     vae_dtype = torch.float32
+    disable_offload = True  # its layers cannot be loaded one at a time
 
     def __init__(self, autoencoder: nn.Module) -> None:
         self.first_stage_model: Any = autoencoder
@@ -68,6 +69,9 @@ class PracticeVAE:
         return FACTOR
 
     spacial_compression_decode = spacial_compression_encode
+
+    def memory_used_decode(self, shape: torch.Size, dtype: torch.dtype) -> int:
+        return 0  # too little to reserve
 
     def encode(self, pixels: Tensor) -> Tensor:  # [B, H, W, 3] -> [B, 8, H/4, W/4]
         height, width = (side - side % FACTOR for side in pixels.shape[1:3])

@@ -4,18 +4,20 @@ from fractions import Fraction
 from typing import get_args
 
 import torch
-from comfy_api.latest import InputImpl, Types, io
+from comfy_api.latest import InputImpl, Types, io, ui
 
 from ..mvedit_core import limits
 from ..mvedit_core.capture.loading import DEFAULT_SIZE, MIN_SIZE
 from ..mvedit_core.capture.tour import FRAME_RATE, FRAMES, tour
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.splats.alignment import near_frame_of
-from ..mvedit_core.splats.orbit import OrbitSettings, Placement, parse_vector
+from ..mvedit_core.splats.framing import best_view
+from ..mvedit_core.splats.orbit import OrbitSettings, Placement, parse_vector, plan_orbit
 from ..mvedit_core.splats.pictures import depth_maps, splat_views
 from ..mvedit_core.splats.rasterisers import render
+from ..mvedit_core.splats.upright import up_of_cameras
 from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket, from_splat, to_batch
+from .sockets import CATEGORY, ViewsSocket, from_splat, orientation_of, to_batch
 
 _SPIRAL = -90  # as an elevation
 
@@ -28,6 +30,7 @@ class SplatToViews(io.ComfyNode):
             display_name="Splat to Views",
             category=CATEGORY,
             description="Photographs a splat from all round, to edit it without photos.",
+            has_intermediate_output=True,
             inputs=[
                 io.Splat.Input("splat", tooltip="An object or a room."),
                 io.Int.Input(
@@ -91,10 +94,15 @@ class SplatToViews(io.ComfyNode):
         elevation: int,
     ) -> io.NodeOutput:
         ring = None if elevation == _SPIRAL else elevation
-        orbit = OrbitSettings(
-            count, placement, parse_vector(up), parse_vector(centre), radius or None, ring
-        )
-        return io.NodeOutput(splat_views(from_splat(splat), size, orbit, comfy_host()))
+        host, gaussians, known = comfy_host(), from_splat(splat), orientation_of(splat)
+        vectors = parse_vector(up), parse_vector(centre)
+        x, y, z = up_of_cameras(known.cameras) if known.cameras else known.usual_up
+        settings = OrbitSettings(count, placement, *vectors, radius or None, ring, (x, y, z))
+        orbit = plan_orbit(gaussians, size, settings, host)
+        views = splat_views(gaussians, orbit.cameras, host)
+        picture = views[best_view(orbit.cameras)].image().movedim(0, -1)[None]
+        text = f"{orbit} If the picture is not upright, cancel and set up."
+        return io.NodeOutput(views, ui=ui.PreviewImage(picture).as_dict() | {"text": [text]})
 
 
 class RenderSplat(io.ComfyNode):

@@ -3,17 +3,18 @@
 import json
 from typing import Any
 
-from comfy_api.latest import Types, io, ui
+from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.evaluation.charts import plot
-from ..mvedit_core.evaluation.report import EvaluationSettings, Evaluator, heat_maps
+from ..mvedit_core.evaluation.report import EvaluationSettings, Evaluator, heat_maps, in_words
 from ..mvedit_core.matching.matches import Matches
+from .checks import Checked
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, to_batch
 
 
-class Evaluate(io.ComfyNode):
+class Evaluate(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -62,8 +63,9 @@ class Evaluate(io.ComfyNode):
         report = Evaluator(EvaluationSettings(**settings), host)(views, matches, shown)
         heat = to_batch(heat_maps(views, matches, host), views.cameras, 3)
         summary = json.dumps({name: report[name] for name in ("edited", "unedited")}, indent=1)
+        shown = {"text": [summary], "mvedit_summary": [in_words(report)]}
         chart = plot(report["views"]).movedim(0, -1)[None]
-        return io.NodeOutput(json.dumps(report), heat, chart, ui=ui.PreviewText(summary))
+        return io.NodeOutput(json.dumps(report), heat, chart, ui=shown)
 
 
 NODES = [Evaluate]

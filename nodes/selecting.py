@@ -9,6 +9,7 @@ from ..mvedit_core.matching.matches import Matches
 from ..mvedit_core.selection.carrying import select_in_views
 from ..mvedit_core.selection.hints import Hints
 from . import widgets as w
+from .checks import Checked
 from .host import comfy_host
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, to_batch
 
@@ -37,7 +38,7 @@ class Select(io.ComfyNode):
         )
 
 
-class CarrySelection(io.ComfyNode):
+class CarrySelection(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         how = 'In pixels or percent: "120,80; 50%,40%".'
@@ -46,6 +47,7 @@ class CarrySelection(io.ComfyNode):
             display_name="Select from One View",
             category=CATEGORY,
             description="Carries a click, a box or a mask on one view to all views, with SAM.",
+            has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
                 MatchesSocket.Input("matches", tooltip="Their matches."),
@@ -79,7 +81,7 @@ class CarrySelection(io.ComfyNode):
         marked = views.named(view)
         mask = None if mask is None else mask.reshape(-1, *mask.shape[-2:])[:1].float().cpu()
         hints = {views.items.index(marked): Hints.parse(points, negative, box, marked, mask)}
-        views = select_in_views(views, matches, hints, comfy_host(), refine)
+        views = select_in_views(views, matches, hints, comfy_host(previews=False), refine)
         some = views.subset(evenly(len(views), _SHOWN))
         lit = (each.image() * (0.25 + 0.75 * each.layers()["selection"]) for each in some)
         return io.NodeOutput(

@@ -1,6 +1,7 @@
 """The pack's own socket types, and conversion to and from ComfyUI's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import torch
 from comfy_api.latest import Types, io
@@ -10,6 +11,7 @@ from ..mvedit_core.capture.camera import Camera
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.splats.gaussians import Gaussians
+from ..mvedit_core.splats.upright import Y_DOWN, Vector
 
 CATEGORY = "3d/MVEdit"
 ViewsSocket = io.Custom("MVEDIT_VIEWS")
@@ -24,10 +26,30 @@ def from_splat(splat: Types.SPLAT) -> Gaussians:
     return Gaussians.from_activated(*(part[0, :count].cpu() for part in parts)).cleaned("the SPLAT")
 
 
-def to_splat(g: Gaussians) -> Types.SPLAT:
+@dataclass(frozen=True)
+class Orientation:
+    """What is known of which way is up in a splat."""
+
+    cameras: Sequence[Camera] = ()  # that it was fitted to, in its own coordinates
+    usual_up: Vector = Y_DOWN  # by the format of its file
+
+
+class _OrientedSplat(Types.SPLAT):
+    """Stock nodes take it as a SPLAT. They may move it, and what they return is a plain one."""
+
+    orientation: Orientation
+
+
+def to_splat(g: Gaussians, orientation: Orientation) -> Types.SPLAT:
     parts = (g.means, g.log_scales.exp(), g.unit_quats, g.opacity_logits.sigmoid()[:, None], g.sh)
     positions, scales, rotations, opacities, sh = (part[None] for part in parts)
-    return Types.SPLAT(positions, scales, rotations, opacities, sh)
+    splat = _OrientedSplat(positions, scales, rotations, opacities, sh)
+    splat.orientation = orientation
+    return splat
+
+
+def orientation_of(splat: Types.SPLAT) -> Orientation:
+    return splat.orientation if isinstance(splat, _OrientedSplat) else Orientation()
 
 
 def to_batch(pictures: Iterable[Tensor], cameras: list[Camera], channels: int) -> Tensor:

@@ -5,13 +5,15 @@ from typing import Any, get_args
 from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
+from ..mvedit_core.splats.alignment import near_frame_of
 from ..mvedit_core.splats.blending import blend
-from ..mvedit_core.splats.files import FORMATS, read_stored_splat
+from ..mvedit_core.splats.files import FORMATS, format_of, read_counted_splat, usual_up
 from ..mvedit_core.splats.finetuning import FinetuneSettings, Geometry, ScheduleName, finetune_splat
 from ..mvedit_core.splats.training import train_splat
 from . import folders
+from .checks import Checked
 from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket, from_splat, to_splat
+from .sockets import CATEGORY, Orientation, ViewsSocket, from_splat, orientation_of, to_splat
 
 
 class LoadSplat(io.ComfyNode):
@@ -22,6 +24,7 @@ class LoadSplat(io.ComfyNode):
             display_name="Load Splat",
             category=CATEGORY,
             description="Loads a PLY, compressed PLY, .splat or SPZ file, with all its SH bands.",
+            has_intermediate_output=True,
             inputs=[
                 io.Combo.Input(
                     "file",
@@ -42,12 +45,9 @@ class LoadSplat(io.ComfyNode):
 
     @classmethod
     def execute(cls, file: str) -> io.NodeOutput:
-        stored = read_stored_splat(folders.resolve(file), comfy_host())
-        splat = stored.cleaned(file)
-        summary = f"{len(splat):,} Gaussians, SH degree {splat.sh_degree}."
-        if dropped := len(stored) - len(splat):
-            summary += f" Dropped {dropped:,} that cannot be rendered."
-        return io.NodeOutput(to_splat(splat), ui=ui.PreviewText(summary))
+        splat, summary = read_counted_splat(path := folders.resolve(file), comfy_host())
+        orientation = Orientation(usual_up=usual_up(format_of(path)))
+        return io.NodeOutput(to_splat(splat, orientation), ui=ui.PreviewText(summary))
 
 
 class TrainSplat(io.ComfyNode):
@@ -73,10 +73,11 @@ class TrainSplat(io.ComfyNode):
 
     @classmethod
     def execute(cls, views: Views, steps: int) -> io.NodeOutput:
-        return io.NodeOutput(to_splat(train_splat(views, comfy_host(), steps)))
+        splat = train_splat(views, comfy_host(), steps)
+        return io.NodeOutput(to_splat(splat, Orientation(views.cameras)))
 
 
-class SplatFinetune(io.ComfyNode):
+class SplatFinetune(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -114,8 +115,10 @@ class SplatFinetune(io.ComfyNode):
 
     @classmethod
     def execute(cls, splat: Types.SPLAT, views: Views, **settings: Any) -> io.NodeOutput:
-        tuned = finetune_splat(from_splat(splat), views, comfy_host(), FinetuneSettings(**settings))
-        return io.NodeOutput(to_splat(tuned))
+        host, start = comfy_host(), from_splat(splat)
+        tuned = finetune_splat(start, views, host, FinetuneSettings(**settings))
+        cameras = near_frame_of(start, views, host).cameras
+        return io.NodeOutput(to_splat(tuned, Orientation(cameras)))
 
 
 class BlendSplats(io.ComfyNode):
@@ -138,7 +141,8 @@ class BlendSplats(io.ComfyNode):
 
     @classmethod
     def execute(cls, original: Types.SPLAT, edited: Types.SPLAT, amount: float) -> io.NodeOutput:
-        return io.NodeOutput(to_splat(blend(from_splat(original), from_splat(edited), amount)))
+        blended = blend(from_splat(original), from_splat(edited), amount)
+        return io.NodeOutput(to_splat(blended, orientation_of(edited)))
 
 
 NODES = [LoadSplat, TrainSplat, SplatFinetune, BlendSplats]

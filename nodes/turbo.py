@@ -12,6 +12,7 @@ from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import SEED_STEPS, GuidanceSettings, Mode, PaperSettings
 from ..mvedit_core.matching.matches import Matches
 from . import widgets as w
+from .checks import Checked
 from .editing import PaperSocket, edit_or_try
 from .host import comfy_host
 from .ip2p import ComfySampler
@@ -36,7 +37,7 @@ class LoadTurbo(io.ComfyNode):
         return io.NodeOutput(load_networks(comfy_host()))
 
 
-class TurboSeedOptimize(io.ComfyNode):
+class TurboSeedOptimize(Checked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         other = "In place of turbo: an InstructPix2Pix kind of model, which is run in one step."
@@ -45,6 +46,7 @@ class TurboSeedOptimize(io.ComfyNode):
             display_name="Edit Views (One Step)",
             category=CATEGORY,
             description="Optimises a one-step model's starting latent, so that the views agree.",
+            has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The views to edit, best with a selection."),
                 io.String.Input(

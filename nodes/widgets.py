@@ -32,7 +32,13 @@ def size() -> io.Input:
 def seed() -> io.Input:
     tooltip = "A view's noise depends only on this and the view's name."
     return io.Int.Input(
-        "seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip=tooltip
+        "seed",
+        default=0,
+        min=0,
+        max=2**64 - 1,
+        # A new seed on every Run would start a cancelled job from the beginning.
+        control_after_generate=io.ControlAfterGenerate.fixed,
+        tooltip=tooltip,
     )
 
 

@@ -47,11 +47,8 @@ def run_row(row: Row, runner: Runner, recipe: object, out: Path) -> Outcome:
         if row.fault:
             raise MVEditError(row.fault)
         paths = [row.path(cell) for name, cell in row.cells.items() if name.split(".")[-1] in PATHS]
-        key = digest(
-            recipe,
-            sorted(row.cells.items()),
-            *(content_digest(whole_of(p)) for p in paths if p.exists()),
-        )
+        contents = (content_digest(whole_of(path)) for path in paths if path.exists())
+        key = digest(recipe, sorted(row.cells.items()), *contents)
         words = row.cells.get("name") or " ".join(
             [*(p.stem for p in paths[:1]), row.cells.get("prompt", "")]
         )

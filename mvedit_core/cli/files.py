@@ -51,6 +51,8 @@ def convert(
     host, is_file = o.terminal_host(), is_splat(source) and bool(out.suffix)
     if upright and not is_file:
         raise MVEditError("--upright rotates a splat file. Give a splat, and a new file's name.")
+    if is_file and up != "auto" and not upright:
+        raise MVEditError("--up alone does not change a splat file. Add --upright to rotate it.")
     (require_new_splat if is_file else require_unused)(out)
     if is_splat(source):
         orbit = o.orbit_of(source, OrbitSettings.count, placement, up, centre, radius, elevation)
@@ -99,9 +101,8 @@ def train(
         matches = match_views(views.unedited or views, picture_matcher(matcher, host), host)
         if video:
             sources = between.in_path_order(with_depth(views, matches, host))
-            views = between.located_views(
-                sources, map(videos.upright, videos.decoded(video, host)), host
-            )
+            frames = map(videos.upright, videos.decoded(video, host))
+            views = between.located_views(sources, frames, host)
         else:
             views = between.filled_views(between.camera_path(views, matches, host), host)
         steps = steps or between.STEPS

@@ -25,6 +25,19 @@ from .held_out import render_scores, split
 from .pixels import guards, warp_psnr
 
 VERSION = 1
+_LABELS = {
+    "warp_psnr": "Warp PSNR, dB",
+    "feature_distance": "Feature distance",
+    "strength": "Strength",
+    "structure": "Structure",
+    "sharpness": "Sharpness",
+    "psnr": "Held-out PSNR, dB",
+    "ssim": "Held-out SSIM",
+    "lpips": "Held-out LPIPS",
+    "clip_dir": "CLIP direction",
+    "clip_sim": "CLIP text similarity",
+    "clip_image": "CLIP image similarity",
+}
 
 
 @dataclass(frozen=True)
@@ -110,6 +123,18 @@ class Evaluator:
             ]
             row[f"{prefix}feature_distance"] = next(filter(math.isfinite, found), None)
         return row | guards(photos.subset([index]), edited.subset([index]))
+
+
+def in_words(report: dict[str, Any]) -> str:
+    """A line for each score of the edit, with that of the photos beside it."""
+    edited, photos = report["edited"], report["unedited"]
+    edited, photos = edited | edited.get("held_out", {}), photos | photos.get("held_out", {})
+    lines = []
+    for score, label in _LABELS.items():
+        if edited.get(score) is not None:
+            beside = "" if photos.get(score) is None else f" (photos: {photos[score]:.3g})"
+            lines.append(f"{label}: {edited[score]:.3g}{beside}")
+    return "\n".join(lines)
 
 
 def heat_maps(edited: Views, matches: Matches, host: Host) -> Iterator[Tensor]:  # [3, H, W] each

@@ -64,6 +64,16 @@ def read_splat(path: Path, host: Host | None = None) -> Gaussians:
     return read_stored_splat(path, host or Host()).cleaned(path.name)
 
 
+def read_counted_splat(path: Path, host: Host) -> tuple[Gaussians, str]:
+    """The splat, and a sentence that says what the file holds."""
+    stored = read_stored_splat(path, host)
+    splat = stored.cleaned(path.name)
+    summary = f"{len(splat):,} Gaussians, SH degree {splat.sh_degree}."
+    if dropped := len(stored) - len(splat):
+        summary += f" Dropped {dropped:,} that cannot be rendered."
+    return splat, summary
+
+
 def write_splat(gaussians: Gaussians, path: Path) -> None:
     """Never over another file. Only .ply keeps every value; the others are quantised."""
     require_new_splat(path)

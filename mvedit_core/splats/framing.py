@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from ..capture.camera import Camera
+from ..host import Host
 from .gaussians import Gaussians
-from .orbit import solid_points
-from .upright import up_of_cameras
+from .orbit import OrbitSettings, plan_orbit, solid_points
+from .upright import Vector, up_of_cameras
 
 _BEST_ELEVATION = math.radians(15)  # a little from above, as people photograph things
+_ANY_SIZE = 64  # no picture is made, so only the field of view counts
 _CENTRAL = 0.15  # of a view's shorter side, around its middle: where the subject is looked for
 
 
@@ -22,6 +24,12 @@ class Framing:
     up: np.ndarray  # [3]
     target: np.ndarray  # [3]: the point of the subject that the camera looks at
     bottom: float  # how far the ground lies below that point
+
+    def rotated(self, rotation: np.ndarray) -> "Framing":  # [3, 3]
+        frame = np.eye(4)
+        frame[:3, :3] = rotation
+        camera = self.camera.in_frame(frame)
+        return Framing(camera, rotation @ self.up, rotation @ self.target, self.bottom)
 
 
 def best_view(cameras: Sequence[Camera]) -> int:
@@ -47,3 +55,9 @@ def frame_splat(splat: Gaussians, cameras: Sequence[Camera]) -> Framing:
     nearby = points[np.linalg.norm(points - target, axis=1) < distance]
     bottom = -float(np.quantile((nearby - target) @ up, 0.005)) if len(nearby) else 0.0
     return Framing(camera, up, target, bottom)
+
+
+def framed_alone(splat: Gaussians, usual_up: Vector, host: Host) -> Framing:
+    """For a splat whose cameras are not known."""
+    orbit = plan_orbit(splat, _ANY_SIZE, OrbitSettings(usual_up=usual_up), host)
+    return frame_splat(splat, orbit.cameras)

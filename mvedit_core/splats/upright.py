@@ -65,7 +65,7 @@ def find_up(
     for axis in dict.fromkeys((usual, Y_DOWN, Y_UP, _Z_UP)):
         if (normal := floor_near(axis)) is not None:
             return Up(normal, "going by the splat's floor", True)
-    return Up(np.array(usual), "as is usual for this file format; no floor was found", False)
+    return Up(np.array(usual), "as is usual for such a file (no floor was found)", False)
 
 
 def _lowest_plane(points: np.ndarray, radius: float, up: np.ndarray) -> np.ndarray | None:
@@ -106,7 +106,8 @@ def _carries_something(points: np.ndarray, radius: float, normal: np.ndarray) ->
     standing = raised[np.linalg.norm(raised - middle, axis=1) < 0.6 * reach]
     if len(standing) < _LEAST_STANDING * len(points):
         return False
-    is_open = KDTree(raised).query(floor, k=[5])[0][:, 0] > _COVERED
+    # A few floaters do not cover it.
+    is_open = KDTree(raised).query_ball_point(floor, _COVERED, return_length=True) < 5
     x, y = (floor[is_open] - standing.mean(0)).T
     around = np.histogram(np.arctan2(y, x), _SECTORS, (-math.pi, math.pi))[0]
     return int((around > 0.005 * len(floor)).sum()) >= _SECTORS - 1

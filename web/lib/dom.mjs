@@ -1,4 +1,7 @@
 // Small helpers for the panels. Text only ever goes in as text.
+import { app } from "../../../scripts/app.js";
+
+const MARGIN = 6;
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -24,6 +27,38 @@ export function setValue(node, widget, value) {
   widget.value = value;
   widget.callback?.(value);
   node.graph?.change();
+  // ComfyUI notes changes only on a click or a key. Unnoted, this one would be lost on a reload.
+  app.extensionManager.workflow.activeWorkflow?.changeTracker.captureCanvasState();
+}
+
+export function eachNode(visit) {
+  for (const graph of [app.rootGraph, ...app.rootGraph.subgraphs.values()]) graph.nodes.forEach(visit);
+}
+
+/** An element on the node, which is saved neither in the workflow nor in the prompt. */
+export function addElement(node, name, className, height, isFixed = false) {
+  const element = make("div", { className });
+  element.dataset.mvedit = name;
+  element.style.setProperty("--mvedit-height", `${height - 2 * MARGIN}px`);
+  const widget = node.addDOMWidget(name, "mvedit_panel", element, {
+    serialize: false,
+    hideOnZoom: false,
+    margin: MARGIN,
+    getMinHeight: () => height,
+  });
+  widget.serialize = false;
+  // Both renderers share a node's spare height among the widgets that have computeLayoutSize.
+  if (isFixed) Object.assign(widget, { computeLayoutSize: undefined, computeSize: () => [0, height] });
+  return element;
+}
+
+/** After an undo, Nodes 2.0 goes on showing the elements of the node that was replaced. */
+export function reattach() {
+  for (const shown of document.querySelectorAll("[data-node-id] [data-mvedit]")) {
+    const node = app.canvas.graph.getNodeById(shown.closest("[data-node-id]").dataset.nodeId);
+    const current = node?.widgets?.find((widget) => widget.name === shown.dataset.mvedit)?.element;
+    if (current && current !== shown) shown.replaceWith(current);
+  }
 }
 
 /** Where the pointer is in an element, from 0 to 1, at any zoom of the graph. */

@@ -126,7 +126,7 @@ export function mount(node, element) {
   element.append(make("div", { className: "mvedit-status" }, "Run the workflow to inspect its views."));
   watch(widgetOf(node, "reroll"), () => redraw?.());
 
-  async function onExecuted(output) {
+  async function showResult(output) {
     const [subfolder] = output?.mvedit_inspection ?? [];
     if (!subfolder || subfolder === shown) return;
     shown = subfolder;
@@ -135,5 +135,5 @@ export function mount(node, element) {
     if (response.ok) redraw = build(node, element, urlOf, await response.json());
   }
 
-  return { onExecuted };
+  return { showResult };
 }
