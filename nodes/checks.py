@@ -179,3 +179,11 @@ class Checked:
     @classmethod
     async def validate_inputs(cls, views: None = None) -> bool | str:
         return await validate_queued()
+
+
+class PromptChecked:
+    """The same, for a node that has a prompt."""
+
+    @classmethod
+    async def validate_inputs(cls, prompt: str | None = None) -> bool | str:
+        return await validate_queued()

@@ -17,7 +17,7 @@ from ..mvedit_core.matching.matches import Matches
 from ..mvedit_core.perceptual import MIN_SIDE
 from ..mvedit_core.showcase import labelled
 from . import widgets as w
-from .checks import Checked
+from .checks import PromptChecked
 from .host import comfy_host
 from .ip2p import ComfySampler
 from .practice import load_practice_editor
@@ -48,7 +48,7 @@ def edit_or_try(
     )
 
 
-class GuidedIP2PSampler(Checked, io.ComfyNode):
+class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

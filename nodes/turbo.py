@@ -12,7 +12,7 @@ from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import SEED_STEPS, GuidanceSettings, Mode, PaperSettings
 from ..mvedit_core.matching.matches import Matches
 from . import widgets as w
-from .checks import Checked
+from .checks import PromptChecked
 from .editing import PaperSocket, edit_or_try
 from .host import comfy_host
 from .ip2p import ComfySampler
@@ -37,7 +37,7 @@ class LoadTurbo(io.ComfyNode):
         return io.NodeOutput(load_networks(comfy_host()))
 
 
-class TurboSeedOptimize(Checked, io.ComfyNode):
+class TurboSeedOptimize(PromptChecked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         other = "In place of turbo: an InstructPix2Pix kind of model, which is run in one step."

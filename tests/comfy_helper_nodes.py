@@ -2,13 +2,17 @@
 
 import gc
 import json
+import sys
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
+import comfy.model_management as memory
 import comfy.sd1_clip
 import execution
 import folder_paths
 import torch
+from comfy.latent_formats import SD15
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from comfy.ldm.modules.diffusionmodules.openaimodel import UNetModel
 from comfy.taesd.taesd import TAESD
@@ -129,6 +133,53 @@ class LimitBatch(io.ComfyNode):
         return io.NodeOutput(model)
 
 
+class ShortOfMemory(io.ComfyNode):
+    """Any request for memory now offloads all models. On a card the VAE could then not run."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("ShortOfMemory", inputs=[io.Vae.Input("vae")], outputs=[io.Vae.Output()])
+
+    @classmethod
+    def execute(cls, vae):
+        def require_loaded(*_):
+            assert vae.patcher in memory.loaded_models(), "the VAE's weights are not on the device"
+
+        memory.DISABLE_SMART_MEMORY = True
+        for layer in vae.first_stage_model.children():
+            layer.register_forward_pre_hook(require_loaded)
+        return io.NodeOutput(vae)
+
+
+class PlentyOfMemory(io.ComfyNode):
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("PlentyOfMemory", is_output_node=True)
+
+    @classmethod
+    def execute(cls):
+        memory.DISABLE_SMART_MEMORY = False
+        return io.NodeOutput()
+
+
+class ThroughOurCodec(io.ComfyNode):
+    """Saves what the pack's adapter makes of a picture, for a model with SD 1.5's latents."""
+
+    @classmethod
+    def define_schema(cls):
+        inputs = [io.Vae.Input("vae"), io.Image.Input("image")]
+        return io.Schema("ThroughOurCodec", inputs=inputs, is_output_node=True)
+
+    @classmethod
+    def execute(cls, vae, image):
+        (module,) = (m for name, m in sys.modules.items() if name.endswith("mvedit.nodes.codec"))
+        codec = module.ComfyCodec(vae, SimpleNamespace(get_model_object=lambda name: SD15()))
+        latent = codec.encode(image[0].movedim(-1, 0))
+        results = {"latent": latent.contiguous(), "decoded": codec.decode(latent).contiguous()}
+        save_file(results, f"{folder_paths.get_output_directory()}/codec.safetensors")
+        return io.NodeOutput()
+
+
 class Report(io.ComfyNode):
     """torch's global state, checksums of the inputs, and which of the pack's models are alive."""
 
@@ -194,6 +245,9 @@ class Helpers(ComfyExtension):
             WriteRandomTaesd,
             MoveWeights,
             LimitBatch,
+            ShortOfMemory,
+            PlentyOfMemory,
+            ThroughOurCodec,
             Report,
             End,
             Validate,

@@ -59,12 +59,19 @@ class Server:
         result = self.wait(self.queue(graph))
         return dict(result["status"]["messages"])["execution_error"]["exception_message"]
 
+    def refusal_of(self, graph):
+        """Why it is not even queued."""
+        answer = self.post("/prompt", {"prompt": graph})
+        assert answer.status_code == 400
+        errors = (e for node in answer.json()["node_errors"].values() for e in node["errors"])
+        return "\n".join(error["details"] for error in errors)
+
     def download(self, saved):
         return self.get("/view", **saved).content
 
 
 @contextmanager
-def serve(base, captures, extra_nodes=(), options=()):
+def serve(base, captures, extra_nodes=(), options=(), python=sys.executable, environment=None):
     """`captures` is a folder that the server's owner has listed in extra_model_paths.yaml."""
     assert (ROOT / "main.py").exists(), "Run tests/get_comfyui.py first, or set COMFYUI_ROOT."
     for folder in ("custom_nodes", "input", "user", "models/checkpoints"):
@@ -78,12 +85,12 @@ def serve(base, captures, extra_nodes=(), options=()):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [
-        *(sys.executable, ROOT / "main.py", "--listen=127.0.0.1", f"--port={port}"),
+        *(python, ROOT / "main.py", "--listen=127.0.0.1", f"--port={port}"),
         *("--disable-api-nodes", f"--base-directory={base}", "--database-url=sqlite:///:memory:"),
         *(f"--extra-model-paths-config={base / 'extra_model_paths.yaml'}", *options),
     ]
     with (base / "log.txt").open("w") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=base)
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=base, env=environment)
     try:
         server = Server(base, f"http://127.0.0.1:{port}", process.pid)
         for _ in range(600):

@@ -21,7 +21,7 @@ OURS = (
     "numba",
     "platformdirs",
 )
-OURS += ("pycolmap", "romatch", "typer", "websocket", "zstandard")
+OURS += ("pycolmap", "romatch", "typer", "websocket", "zstandard", "loguru")
 
 
 async def main(folder):

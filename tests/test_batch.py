@@ -5,13 +5,16 @@ import json
 import shutil
 import threading
 import time
+from unittest.mock import patch
 
 import pytest
+import websocket
 from comfy_server import PACK
 from graphs import edit_graph
 from PIL import Image
 
 from mvedit_core.batch.running import by_capture
+from mvedit_core.batch.server import Server
 from mvedit_core.batch.table import parsed, read_table
 from mvedit_core.errors import MVEditError
 from mvedit_core.splats.files import read_splat
@@ -155,6 +158,22 @@ def test_rows_run_on_the_server_and_a_rerun_skips_them(mvedit, server, six):
 
     six.write_bytes(six.read_bytes().replace(b'"=1+1 <b>""x""</b>"', b"make it autumn"))
     assert mvedit(*command).count("skipped") == 5
+
+
+def test_a_dropped_websocket_does_not_cancel_the_job(server, pair, tmp_path):
+    (row,) = read_table(save_table(tmp_path / "t.csv", [["name", "seed"], ["a", 77]]))
+    receive, drops = websocket.WebSocket.recv, [ConnectionResetError()]
+    drops.append(websocket.WebSocketConnectionClosedException())
+
+    def dropping(socket):
+        if drops:
+            raise drops.pop()
+        return receive(socket)
+
+    with patch.object(websocket.WebSocket, "recv", dropping):
+        Server(server.url, edit_graph(steps=150))(row, tmp_path / "out")
+    assert not drops
+    assert len(list((tmp_path / "out").rglob("*.png"))) == 16
 
 
 def test_columns_go_into_the_artists_own_graph(mvedit, server, pair, tmp_path):

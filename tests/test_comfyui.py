@@ -177,7 +177,8 @@ def test_stock_nodes_read_our_ply_and_exports_never_overwrite(server, garden_spl
 
 
 def test_mistakes_get_a_message_with_the_fix(server, pair):
-    assert '"cover it in moss"' in server.error_of(edit_graph("pair", prompt="add a dragon"))
+    assert '"cover it in moss"' in server.refusal_of(edit_graph("pair", prompt="add a dragon"))
+    assert "The prompt is empty" in server.refusal_of(edit_graph("pair", prompt=" "))
     graph = edit_graph("pair")
     del graph["5"]["inputs"]["matches"]
     assert "needs matches" in server.error_of(graph)

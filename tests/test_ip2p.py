@@ -1,12 +1,11 @@
 """The library's InstructPix2Pix against diffusers' own pipeline."""
 
-import shutil
-import string
 from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 import torch
+from small_ip2p import small_pipeline
 
 from mvedit_core.editing import edit_views, view_seed
 from mvedit_core.editors.loading import load_sampler
@@ -18,7 +17,6 @@ from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
 from mvedit_core.job import JobSettings
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.store import sha256_of
 
 PROMPT = "make it snowy"
 
@@ -26,32 +24,7 @@ PROMPT = "make it snowy"
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     """A small pipeline with random weights, and the folder in which it is saved."""
-    import diffusers
-    from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
-
-    torch.manual_seed(0)
-    letters = [letter + end for end in ("", "</w>") for letter in string.ascii_lowercase]
-    vocabulary = {
-        token: n for n, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])
-    }
-    text = CLIPTextConfig(
-        vocab_size=len(vocabulary), hidden_size=32, intermediate_size=32, num_hidden_layers=2,
-        num_attention_heads=4, bos_token_id=0, eos_token_id=1,
-    )  # fmt: skip
-    unet = diffusers.UNet2DConditionModel(
-        sample_size=64, in_channels=8, block_out_channels=(32, 64), layers_per_block=1,
-        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"), cross_attention_dim=32,
-        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
-    )  # fmt: skip
-    vae = diffusers.AutoencoderKL(
-        block_out_channels=(16,) * 4, norm_num_groups=4,
-        down_block_types=("DownEncoderBlock2D",) * 4, up_block_types=("UpDecoderBlock2D",) * 4,
-    )  # fmt: skip
-    scheduler = diffusers.EulerAncestralDiscreteScheduler(1000, 0.00085, 0.012, "scaled_linear")
-    tokenizer = CLIPTokenizer(vocabulary, [], model_max_length=77)
-    made = diffusers.StableDiffusionInstructPix2PixPipeline(
-        vae, CLIPTextModel(text).eval(), tokenizer, unet, scheduler, None, None, None, False
-    )
+    made = small_pipeline()
     folder = tmp_path_factory.mktemp("ip2p")
     made.save_pretrained(folder)
     return made, str(folder)
@@ -116,24 +89,6 @@ def test_refinement_decodes_with_taesd_where_it_is_installed(
 def test_a_missing_model_is_a_message_with_its_address(host, tmp_path):
     with pytest.raises(MVEditError, match=r"huggingface\.co/timbrooks/instruct-pix2pix"):
         load_sampler(str(tmp_path), PROMPT, host)
-
-
-def test_a_download_from_the_hub_is_checked_against_its_hash(pipeline, host, tmp_path):
-    """In the layout of Hugging Face's cache, which is all that is needed once it is there."""
-    from huggingface_hub import constants
-
-    repository, commit = tmp_path / "models--someone--editor", "0" * 40
-    shutil.copytree(pipeline[1], snapshot := repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
-    path = next(snapshot.glob("unet/*.safetensors"))
-    path.symlink_to(blob := path.rename(repository / sha256_of(path)))
-    host = replace(host, weight_folders=(tmp_path,))
-    with patch.object(constants, "HF_HUB_OFFLINE", True):
-        assert load_sampler("someone/editor", PROMPT, host).codec.multiple == 8
-        blob.write_bytes(blob.read_bytes()[:-1] + b"!")
-        with pytest.raises(MVEditError, match=r"unet.* is damaged"):
-            load_sampler("someone/editor", PROMPT, host)
 
 
 @pytest.mark.weights

@@ -1,11 +1,11 @@
 """Our RoMa path against romatch's own, on the full architecture at a small resolution."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 import torch
-from conftest import ROMA_SIZES
 from conftest import ROMA_SIZES as SIZES
 
 from mvedit_core.capture.bare import capture_of
@@ -16,9 +16,16 @@ from mvedit_core.editors.loading import load_sampler
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.host import Host
 from mvedit_core.images import to_pil
+from mvedit_core.matching import roma
 from mvedit_core.matching.matches import match_views
 from mvedit_core.matching.roma import RoMaMatcher
 from mvedit_core.store import Scratch
+
+
+@pytest.fixture(autouse=True)
+def small(request, monkeypatch):
+    if "random_roma" in request.fixturenames:
+        monkeypatch.setattr(roma, "SIZES", SIZES)
 
 
 @pytest.mark.slow
@@ -29,7 +36,7 @@ def test_our_path_equals_romatchs_match(random_roma, garden, host):
     a, b = (View.from_layers(name, camera, {"image": next(crops)}, scratch) for name in "ab")
     warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")
     threshold = float(certainty.quantile(0.3))
-    matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold, SIZES)
+    matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold)
     ours = matcher.own_match(a, b)
 
     assert warp[0, ..., 2:].std() > 0.01
@@ -49,14 +56,14 @@ def test_each_view_is_encoded_once_and_a_second_run_loads_no_model(random_roma, 
     with patch.object(
         kind, "forward_features", autospec=True, side_effect=kind.forward_features
     ) as spy:
-        first = match_views(views, RoMaMatcher(host, "indoor", sizes=SIZES), host)
+        first = match_views(views, RoMaMatcher(host, "indoor"), host)
     assert spy.call_count == len(views)
     assert first.overlap[0, 1] > 0
     assert "model" not in vars(first.matcher)
 
     loads = []
     host = replace(host, reserve=loads.append)
-    second = match_views(views, RoMaMatcher(host, "indoor", sizes=SIZES), host)
+    second = match_views(views, RoMaMatcher(host, "indoor"), host)
     assert (second.overlap == first.overlap).all()
     assert not loads
 
@@ -77,7 +84,35 @@ def test_real_weights_find_the_gardens_correspondences(host, scene):
 def test_it_asks_for_no_cameras(random_roma, garden, host):
     bare = load_views(capture_of(((v.name, v.image()) for v in garden.subset([0, 1])), host), host)
     host = replace(host, weight_folders=(random_roma[1],))
-    matches = match_views(bare, RoMaMatcher(host, "indoor", sizes=ROMA_SIZES), host)
+    matches = match_views(bare, RoMaMatcher(host, "indoor"), host)
     edited = edit_views(bare, matches, load_sampler("practice", "make it snowy", host), host)
     assert not edited.has_cameras
     assert (edited[1].image() - bare[1].image()).abs().mean() > 0.03
+
+
+def test_it_is_loaded_again_whenever_the_host_has_offloaded_it(random_roma, garden, host):
+    """As ComfyUI does when the editor runs between two matches."""
+
+    @contextmanager
+    def manage(module, working_bytes):
+        module[0].decoder.register_forward_pre_hook(lambda *_: uses.append(is_loaded[0]))
+        yield lambda: is_loaded.insert(0, True)
+
+    uses, is_loaded = [], [False]
+    matcher = RoMaMatcher(replace(host, weight_folders=(random_roma[1],), manage=manage), "indoor")
+    for _ in range(2):
+        matcher.match(garden[0], garden[1])
+        is_loaded.insert(0, False)
+    assert uses == [True] * 4
+
+
+def test_for_apples_gpus_it_needs_no_cholesky_solve(random_roma, garden, host):
+    class PretendMps(str):
+        type = "mps"
+
+    host = replace(host, weight_folders=(random_roma[1],))
+    expected = RoMaMatcher(host, "indoor").own_match(garden[0], garden[1])
+    matcher = RoMaMatcher(replace(host, device=PretendMps("cpu")), "indoor")
+    with patch.object(torch, "cholesky_solve", side_effect=NotImplementedError):
+        found = matcher.own_match(garden[0], garden[1])
+    torch.testing.assert_close(found.warp_ab, expected.warp_ab, atol=1e-3, rtol=0)

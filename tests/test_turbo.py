@@ -71,7 +71,7 @@ def test_a_key_that_is_not_used_is_an_error(small, host, tmp_path, key):
     checkpoint = torch.load(small[1] / "edge_to_image_loras.pkl")
     checkpoint["state_dict_unet"][key] = torch.zeros(1)
     torch.save(checkpoint, tmp_path / "edge_to_image_loras.pkl")
-    with pytest.raises(MVEditError, match="damaged"):
+    with pytest.raises(MVEditError, match=f"not the published .* no place for its {key}"):
         load_sampler("pix2pix-turbo", CAPTION, with_folder(with_folder(host, small[1]), tmp_path))
 
 

@@ -28,6 +28,7 @@ from .sky import with_sky_where_unmatched
 T = TypeVar("T")
 Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
+SIZES = (_TRAINED_SIZE, 864)  # of the coarse pass, a multiple of 14; then of the fine pass
 _WORKING_BYTES = 6 * 2**30
 
 
@@ -45,13 +46,12 @@ class RoMaMatcher:
         host: Host,
         scene: Scene = "outdoor",
         threshold: float = MIN_CONFIDENCE,
-        sizes: tuple[int, int] = (_TRAINED_SIZE, 864),  # coarse, a multiple of 14; then fine
     ) -> None:
-        self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, sizes
+        self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, SIZES
         stamps = [stamp(path) for path in fetch_all(roma_needs(scene).weights, host)]
         self._managed = ExitStack()
-        self._encoder_key = digest("dinov2", stamps[1], sizes[0])
-        self.key = digest("roma", stamps, threshold, sizes)
+        self._encoder_key = digest("dinov2", stamps[1], self.sizes[0])
+        self.key = digest("roma", stamps, threshold, self.sizes)
 
     def overlap(self, a: View, b: View) -> float:
         return self._run(lambda: self._overlap(a, b))

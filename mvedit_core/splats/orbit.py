@@ -1,7 +1,8 @@
 """Planning cameras that cover a splat which has none: around an object, or inside a room."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ _FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the picture
 # The lowest and the highest elevation, in degrees.
 _FREE, _GROUNDED, _INSIDE = (-55.0, 70.0), (8.0, 65.0), (-35.0, 40.0)
 _TURNS = 3
+_MOST_HIDDEN = 0.05  # of a view. A few floaters do not make the cameras move in
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,62 @@ def _is_room(splat: Gaussians, centre: np.ndarray, radius: float, host: Host) ->
     return float((depths > 0.3 * radius).float().mean()) > 0.75
 
 
+@dataclass(frozen=True, eq=False)
+class _Spiral:
+    centre: np.ndarray  # [3]
+    radius: float
+    up: np.ndarray  # [3]
+    heights: tuple[float, float]  # the lowest and the highest elevation, in degrees
+    focal: float
+
+    def cameras(self, count: int, size: int) -> list[Camera]:
+        (low, high), up, focal = self.heights, self.up, self.focal * size
+        turns = 1 if low == high else min(_TURNS, max(1, count // 12))
+        east = np.cross(up, np.eye(3)[np.abs(up).argmin()])
+        east, cameras = east / np.linalg.norm(east), []
+        for done in (np.arange(count) + 0.5) / count:
+            rise = np.interp(done, (0, 1), np.sin(np.radians([high, low])))
+            around = math.tau * turns * done
+            level = math.cos(around) * east + math.sin(around) * np.cross(up, east)
+            eye = self.centre + self.radius * (math.sqrt(1 - rise**2) * level + rise * up)
+            pose = look_at(eye, self.centre, up)
+            cameras.append(Camera(size, size, focal, focal, size / 2, size / 2, pose))
+        return cameras
+
+
+def _densest(points: np.ndarray, core: float) -> np.ndarray:  # [M, 3] -> [3]
+    """A capture has most of its Gaussians on what was photographed most. This is mean shift."""
+    centre = np.median(points, axis=0)
+    for _ in range(10):
+        distances = np.linalg.norm(points - centre, axis=1) / core
+        centre = np.average(points, 0, np.exp(-2 * (distances**2 - distances.min() ** 2)))
+    return centre
+
+
+def _unobstructed(splat: Gaussians, whole: _Spiral, nearer: _Spiral, host: Host) -> _Spiral:
+    """From outside, a whole scene shows only the back of its background. Move in until it clears."""
+    rasteriser = own_rasteriser(host)
+    splat = splat.to(rasteriser.device)
+
+    def obstruction(spiral: _Spiral) -> float:
+        """How much of a view, above the ground, is hidden by things less than halfway there."""
+        hidden = []
+        for camera in spiral.cameras(12, 24):
+            host.progress.poll()
+            is_near = camera.project(splat.means)[1] < spiral.radius / 2
+            near = splat.map(lambda value, is_near=is_near: value[is_near])
+            hidden.append(float(rasteriser(near, camera).alpha[:, :16].mean()))
+        return fmean(hidden)
+
+    closer = (replace(nearer, radius=whole.radius * 0.8**step) for step in range(1, 12))
+    tried = {}
+    for spiral in (whole, *closer):
+        tried[spiral] = obstruction(spiral)
+        if tried[spiral] < _MOST_HIDDEN:
+            break
+    return min(tried, key=tried.__getitem__)
+
+
 def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> Orbit:
     """Upright square cameras on a spiral. In a room they look across it, through its middle."""
     if settings.up is not None and not any(settings.up):
@@ -115,22 +173,13 @@ def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host)
     found = find_up(subject, reach, settings.usual_up, settings.up, placement == "inside")
     up, focal = found.direction, _FOCAL[placement]
     if placement == "inside":
-        radius, (low, high) = 0.3 * core, _INSIDE
+        radius, heights = 0.3 * core, _INSIDE
     else:
-        radius, (low, high) = (
-            reach * math.hypot(2 * focal, 1),
-            _GROUNDED if found.has_floor else _FREE,
-        )
-    radius, turns = settings.radius or radius, min(_TURNS, max(1, settings.count // 12))
+        radius, heights = reach * math.hypot(2 * focal, 1), _GROUNDED if found.has_floor else _FREE
     if settings.elevation is not None:
-        low, high, turns = settings.elevation, settings.elevation, 1
-
-    east = np.cross(up, np.eye(3)[np.abs(up).argmin()])
-    east, cameras = east / np.linalg.norm(east), []
-    for done in (np.arange(settings.count) + 0.5) / settings.count:
-        rise = np.interp(done, (0, 1), np.sin(np.radians([high, low])))
-        around = math.tau * turns * done
-        level = math.cos(around) * east + math.sin(around) * np.cross(up, east)
-        pose = look_at(centre + radius * (math.sqrt(1 - rise**2) * level + rise * up), centre, up)
-        cameras.append(Camera(size, size, focal * size, focal * size, size / 2, size / 2, pose))
-    return Orbit(cameras, found, placement)
+        heights = (settings.elevation, settings.elevation)
+    spiral = _Spiral(centre, settings.radius or radius, up, heights, focal)
+    if placement == "around" and settings.radius is None:
+        nearer = spiral if settings.centre else replace(spiral, centre=_densest(points, core))
+        spiral = _unobstructed(splat, spiral, nearer, host)
+    return Orbit(spiral.cameras(settings.count, size), found, placement)

@@ -53,8 +53,8 @@ def find_up(
 ) -> Up:
     """The format's convention holds, unless the splat has a real floor that says otherwise."""
 
-    def floor_near(axis: Vector) -> np.ndarray | None:
-        normal = _lowest_plane(points, radius, np.array(axis) / np.linalg.norm(axis))
+    def floor_near(axis: Vector, most_tilt: float = _MOST_TILT) -> np.ndarray | None:
+        normal = _lowest_plane(points, radius, np.array(axis) / np.linalg.norm(axis), most_tilt)
         # A ceiling covers a room's floor, so only an object's floor can be seen to be one.
         is_floor = normal is not None and (is_room or _carries_something(points, radius, normal))
         return normal if is_floor else None
@@ -62,18 +62,23 @@ def find_up(
     if given is not None:
         direction = np.array(given) / np.linalg.norm(given)
         return Up(direction, "as you set it", floor_near(given) is not None)
-    for axis in dict.fromkeys((usual, Y_DOWN, Y_UP, _Z_UP)):
-        if (normal := floor_near(axis)) is not None:
+    tries = [(axis, _MOST_TILT) for axis in dict.fromkeys((usual, Y_DOWN, Y_UP, _Z_UP))]
+    if not is_room:  # structure from motion may leave a scene at any angle
+        tries += [(Y_DOWN, math.pi / 2), (Y_UP, math.pi / 2)]
+    for axis, most_tilt in tries:
+        if (normal := floor_near(axis, most_tilt)) is not None:
             return Up(normal, "going by the splat's floor", True)
     return Up(np.array(usual), "as is usual for such a file (no floor was found)", False)
 
 
-def _lowest_plane(points: np.ndarray, radius: float, up: np.ndarray) -> np.ndarray | None:
+def _lowest_plane(
+    points: np.ndarray, radius: float, up: np.ndarray, most_tilt: float
+) -> np.ndarray | None:
     """The normal, near `up`, of a plane that much of the splat lies in and little lies under."""
     corners = points[np.random.default_rng(0).integers(len(points), size=(3, 1500))]
     normals = np.cross(corners[1] - corners[0], corners[2] - corners[0])
     normals *= (np.sign(normals @ up) / (np.linalg.norm(normals, axis=1) + 1e-30))[:, None]
-    is_near = normals @ up > math.cos(_MOST_TILT)
+    is_near = normals @ up > math.cos(most_tilt)
     normals, anchors, sample = normals[is_near], corners[0][is_near], points[::5]
     heights = (sample @ normals.T - (anchors * normals).sum(1)) / radius
     is_lowest = (heights < -_RAISED).mean(0) < 0.25 * (heights > _RAISED).mean(0)

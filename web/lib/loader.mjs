@@ -2,7 +2,7 @@
 import { api } from "../../../scripts/api.js";
 import { dot, fitted, line, make, setValue, watch, widgetOf } from "./dom.mjs";
 import { chosenFiles, droppedFiles } from "./files.mjs";
-import { uploadsOf } from "./uploads.mjs";
+import { trackUploads } from "./uploads.mjs";
 
 const SIDE = 240;
 const SAVED = 700; // milliseconds after a change, by which ComfyUI has stored it for a reload
@@ -78,7 +78,6 @@ export function mount(node, element) {
   const failure = make("div", { className: "mvedit-status mvedit-error", hidden: true });
   const bar = make("progress", { hidden: true, max: 1 });
   const body = make("div", { className: "mvedit-body" });
-  const uploads = () => uploadsOf(node);
   let latest = 0;
 
   function show(text, parts = [], isError = false) {
@@ -88,7 +87,7 @@ export function mount(node, element) {
   }
 
   async function refresh(delay = 0, quietly = false) {
-    if (uploads().isRunning) return;
+    if (uploads.isWaiting()) return;
     const turn = ++latest;
     if (!widget.value) return show(invitation);
     if (!quietly) show("Reading…");
@@ -105,7 +104,7 @@ export function mount(node, element) {
     show(summary, parts);
   }
 
-  const listener = {
+  const uploads = trackUploads(node, {
     onProgress(share) {
       latest++;
       failure.hidden = true;
@@ -121,26 +120,22 @@ export function mount(node, element) {
       bar.hidden = true;
       refresh();
     },
-  };
+  });
 
   // A file that is picked from the list is the user's latest choice, as a new upload is.
   watch(widget, () => {
-    uploads().cancel();
+    uploads.cancel();
     failure.hidden = bar.hidden = true;
     refresh(SAVED);
   });
   // Run waits for an upload, and stops if that fails.
-  widget.serializeValue = async () => (await uploads().finished()) ?? widget.value;
+  widget.serializeValue = async () => (await uploads.finished()) ?? widget.value;
 
-  function take(files) {
-    uploads().attach(node, listener);
-    uploads().start(kind, files);
-  }
+  const take = (files) => uploads.start(kind, files);
   acceptDrops(node, element, take);
   const choosers = Object.entries(buttons).flatMap(([label, properties]) => chooser(label, properties, take));
   element.append(make("div", { className: "mvedit-row" }, ...choosers), failure, status, bar, body);
   refresh();
-  uploads().attach(node, listener);
   // A run may have recovered cameras, or found that the files have changed.
   return { showResult: () => refresh(0, true) };
 }

@@ -6,6 +6,11 @@ const LITTER = /(^|\/)(\.|__MACOSX\/)/;
 const PICTURE = /\.(jpe?g|png|webp|tiff?|bmp)$/i;
 const AT_ONCE = 4;
 
+export function randomId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
 function send(path, file, onProgress, signal) {
   const form = new FormData();
   const cut = path.lastIndexOf("/");
@@ -78,7 +83,7 @@ export async function upload(kind, all, onProgress, signal) {
   const files = all.filter(({ path }) => !LITTER.test(path));
   if (!files.length) throw new Error("There are no files in what was given.");
   await requireWithinLimit(files);
-  const id = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+  const id = randomId();
   const route = `/mvedit/uploads/${id}`;
   try {
     const names = await sendAll(files, `${STAGING}/${id}`, onProgress, signal);

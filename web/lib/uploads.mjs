@@ -1,82 +1,75 @@
-// Each loader's current upload. It is kept apart from the node, which ComfyUI makes anew on every
-// undo and every change of tab.
+// The upload that a loader is waiting for. ComfyUI makes a node anew on every undo and every change
+// of tab, so the node holds only the upload's id, in a property that ComfyUI restores with it.
 import { app } from "../../../scripts/app.js";
-import { upload } from "./upload.mjs";
+import { randomId, upload } from "./upload.mjs";
 
-const all = new Map();
+const PROPERTY = "Upload in progress";
+const uploads = new Map();
 
-class Uploads {
-  #current = null; // { controller, promise, share }
-  #outcome = null; // of an upload that ended while its node was not on show
-  #listener = null;
-  #node = null;
+function isOnShow(node) {
+  return node.graph?.rootGraph === app.rootGraph && node.graph.getNodeById(node.id) === node;
+}
 
-  get isRunning() {
-    return this.#current !== null;
+/** `listener` has onProgress(share), onDone(name) and onFailure(message). */
+export function trackUploads(node, listener) {
+  const current = () => uploads.get(node.properties[PROPERTY]);
+
+  /** A node in another tab hears of the outcome when that tab is opened again. */
+  function follow(started) {
+    const isWanted = () => current() === started && isOnShow(node);
+    started.watchers.push(() => isWanted() && listener.onProgress(started.share));
+    listener.onProgress(started.share);
+    started.outcome.then(({ name, error }) => {
+      if (!isWanted()) return;
+      uploads.delete(node.properties[PROPERTY]);
+      delete node.properties[PROPERTY];
+      if (error) listener.onFailure(error.message);
+      else listener.onDone(name);
+    });
+  }
+
+  function cancel() {
+    current()?.controller.abort();
+    uploads.delete(node.properties[PROPERTY]);
+    delete node.properties[PROPERTY];
   }
 
   /** `files` may be a promise. An earlier upload is cancelled, so the latest choice always wins. */
-  start(kind, files) {
-    this.cancel();
-    const current = (this.#current = { controller: new AbortController(), share: 0 });
-    const report = (share) => {
-      current.share = share;
-      if (this.#current === current) this.#listener.onProgress(share);
-    };
-    report(0);
-    current.promise = Promise.resolve(files)
-      .then((found) => upload(kind, found, report, current.controller.signal))
+  function start(kind, files) {
+    cancel();
+    const started = { controller: new AbortController(), share: 0, watchers: [], isRunning: true };
+    function report(share) {
+      started.share = share;
+      started.watchers.forEach((watcher) => watcher());
+    }
+    started.outcome = Promise.resolve(files)
+      .then((found) => upload(kind, found, report, started.controller.signal))
       .then(
         (name) => ({ name }),
         (error) => ({ error }),
       )
-      .then((outcome) => {
-        if (this.#current !== current) return null;
-        [this.#current, this.#outcome] = [null, outcome];
-        this.#deliver();
-        return outcome;
-      });
-  }
-
-  cancel() {
-    this.#current?.controller.abort();
-    this.#current = null;
+      .finally(() => (started.isRunning = false));
+    uploads.set((node.properties[PROPERTY] = randomId()), started);
+    follow(started);
   }
 
   /** The name that the running upload gets, if there is one. It throws if that upload fails. */
-  async finished() {
-    let outcome = null;
-    while (this.#current) outcome = await this.#current.promise;
-    if (outcome?.error) throw new Error(`The run was stopped, because the upload failed. ${outcome.error.message}`);
-    return outcome?.name;
+  async function finished() {
+    for (let awaited; (awaited = current()); ) {
+      const { name, error } = await awaited.outcome;
+      if (awaited.controller.signal.aborted) continue;
+      if (error) throw new Error(`The run was stopped, because the upload failed. ${error.message}`);
+      return name;
+    }
+    return undefined;
   }
 
-  /** `listener` has onProgress, onDone and onFailure. */
-  attach(node, listener) {
-    [this.#node, this.#listener] = [node, listener];
-    if (this.#current) listener.onProgress(this.#current.share);
-    this.#deliver();
-  }
-
-  #deliver() {
-    const graph = this.#node.graph;
-    const isOnShow = graph?.rootGraph === app.rootGraph && graph.getNodeById(this.#node.id) === this.#node;
-    if (!this.#outcome || !isOnShow) return;
-    const { name, error } = this.#outcome;
-    this.#outcome = null;
-    if (error) this.#listener.onFailure(error.message);
-    else this.#listener.onDone(name);
-  }
-}
-
-export function uploadsOf(node) {
-  if (!node.graph) return new Uploads(); // a copy that ComfyUI makes for its own use
-  const key = [app.rootGraph.id, node.graph.id, node.id, node.comfyClass].join();
-  if (!all.has(key)) all.set(key, new Uploads());
-  return all.get(key);
+  if (current()) follow(current());
+  else delete node.properties[PROPERTY];
+  return { start, cancel, finished, isWaiting: () => Boolean(current()) };
 }
 
 // The browser asks before a reload that would lose an upload.
 addEventListener("beforeunload", (event) => {
-  if ([...all.values()].some((uploads) => uploads.isRunning)) event.preventDefault();
+  if ([...uploads.values()].some(({ isRunning }) => isRunning)) event.preventDefault();
 });

@@ -1,25 +1,14 @@
-"""The loader's panel and the view inspector, in a real browser and in both node renderers."""
-
-import shutil
+"""The view inspector, in a real browser and in both node renderers."""
 
 import pytest
 import torch
-from browser import front_end, set_widget, widget_value
+from browser import front_end, show_graph, widget_value
 from comfy_server import node
 from graphs import edit_graph
 from playwright.sync_api import expect
 
-from mvedit_core.capture.pictures import save_picture
 from mvedit_core.garden.scene import exact_match
 
-MARKUP = "<img src=x onerror=alert(1)>&amp;'"
-SHOW = """async ([graph, id, size]) => {
-  await app.loadApiJson(graph, "panel");
-  for (const node of app.graph.nodes) node.pos = node.id == id ? [200, 150] : [3000, 0];
-  app.graph.getNodeById(id).setSize(size);
-  Object.assign(app.canvas.ds, { scale: 0.9, offset: [0, 0] });
-  app.graph.setDirtyCanvas(true, true);
-}"""
 LOADED = "([image, file]) => image.naturalWidth == 128 && image.src.includes(file)"
 
 
@@ -30,48 +19,10 @@ def page(server, request):
         assert not page.errors
 
 
-def drop(page, target, path):
-    """As the operating system does it."""
-    box, session = target.bounding_box(), page.context.new_cdp_session(page)
-    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
-    for kind in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": kind, "data": data, **place})
-
-
-def test_a_dropped_folder_or_zip_is_uploaded_and_shown(server, page, captures, garden, tmp_path):
-    shutil.copytree(captures / "garden", folder := tmp_path / "my scan é")
-    save_picture(garden[0].image(), folder / f"images/{MARKUP}.png")
-    shutil.make_archive(tmp_path / "zipped", "zip", folder / "images")
-    page.evaluate(SHOW, [{"1": node("LoadMultiView", capture="missing", size=64)}, 1, [420, 460]])
-    panel = page.locator(".mvedit:visible")
-    expect(panel).to_contain_text("Drop a folder")
-
-    drop(page, panel, folder)
-    expect(panel).to_contain_text("16 photos, with cameras.", timeout=30_000)
-    expect(panel).to_contain_text(f"Skipped {MARKUP}.png: it has no camera.")
-    expect(panel.locator("img")).to_have_count(16)
-    expect(panel.locator("canvas")).to_be_visible()
-    name = widget_value(page, 1, "capture")
-    assert (server.base / "input" / name / "transforms.json").read_bytes() == (
-        folder / "transforms.json"
-    ).read_bytes()
-    page.screenshot(path=tmp_path / "loader.png")
-
-    drop(page, panel, tmp_path / "zipped.zip")
-    expect(panel).to_contain_text("17 photos, with no cameras yet.", timeout=30_000)
-    assert widget_value(page, 1, "capture").endswith("/zipped.zip")
-
-
-def test_the_route_reads_nothing_outside_the_allowed_folders(server):
-    assert "was not found" in server.get("/mvedit/capture", name="../user").json()["error"]
-
-
 def test_the_inspector_scrubs_wipes_points_and_picks(server, page, garden, tmp_path):
     graph = {key: entry for key, entry in edit_graph(steps=3).items() if key not in {"9", "10"}}
     graph["20"] = node("MVEditInspect", views=["5", 0], matches=["3", 0], reroll="")
-    page.evaluate(SHOW, [graph, 20, [700, 760]])
-    set_widget(page, 5, "control_after_generate", "fixed")
+    show_graph(page, graph, 20, [700, 760])
     page.get_by_test_id("queue-button").click()
     panel = page.locator(".mvedit:has(.mvedit-stage)")
     expect(panel).to_contain_text("1 of 16", timeout=120_000)
