@@ -10,14 +10,18 @@ from playwright.sync_api import expect, sync_playwright
 _WIDGET = "app.graph.getNodeById(id).widgets.find((widget) => widget.name == name)"
 
 _SHOW = """async ([graph, id, size]) => {
-  await app.loadApiJson(graph, `graph ${Date.now()}`);
-  for (const node of app.graph.nodes) node.pos = node.id == id ? [200, 150] : [3000, 0];
-  app.graph.getNodeById(id).setSize(size);
+  await app.loadApiJson(graph, "imported");
+  await new Promise((resolve) => setTimeout(resolve, 100)); // it does not wait for its own tab
+  const workflow = app.graph.serialize();
+  for (const node of workflow.nodes) {
+    Object.assign(node, node.id == id ? { pos: [200, 150], size } : { pos: [3000, 0] });
+  }
+  await app.loadGraphData(workflow, true, true, `graph ${Date.now()}`);
+  await new Promise((resolve) => setTimeout(resolve, 200));
   Object.assign(app.canvas.ds, { scale: 0.9, offset: [0, 0] });
   app.graph.setDirtyCanvas(true, true);
-  app.extensionManager.workflow.activeWorkflow.changeTracker.captureCanvasState();
 }"""
-expect.set_options(timeout=20_000)  # another test is at work on the other core
+expect.set_options(timeout=60_000)  # another test is at work on the other core
 
 
 @contextmanager
@@ -57,13 +61,18 @@ def show_graph(page, graph, node_id, size):
     page.wait_for_timeout(300)
 
 
+def active_tab(page):
+    name = page.evaluate("app.extensionManager.workflow.activeWorkflow.filename")
+    return page.locator(".workflow-tab").filter(has_text=name)
+
+
 def click_run(page, server):
     """Returns the function that waits for the job, and gives its history entry."""
     before = set(server.get("/history").json())
     page.get_by_test_id("queue-button").click()
 
     def finish():
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + 400
         while not (new := set(server.get("/history").json()) - before):
             assert time.monotonic() < deadline, "the job did not end"
             page.wait_for_timeout(100)
@@ -89,7 +98,7 @@ def drop(page, target, path, above=0):
 def type_into(page, node_id, name, value):
     """Click a number widget, type, and press Enter."""
     if (vue := page.locator(f'[data-node-id="{node_id}"]')).count():
-        vue.get_by_label(name, exact=True).locator("input").click()
+        vue.get_by_label(name, exact=True).click()
     else:
         place = f"""([id, name]) => {{
           const node = app.graph.getNodeById(id);

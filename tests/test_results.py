@@ -4,6 +4,7 @@ import json
 
 import pytest
 from browser import (
+    active_tab,
     click_run,
     front_end,
     open_template,
@@ -24,7 +25,12 @@ def page(server, request):
 
 
 def text_on(page):
-    return page.locator(".mvedit-text:visible").first
+    """Of the one node that is in view. Nodes 2.0 keeps the others in the page too."""
+    key = page.evaluate("app.graph.nodes.find((node) => node.pos[0] < 1000).id")
+    is_vue = page.locator("[data-node-id]").count()
+    return page.locator(
+        f'[data-node-id="{key}"] .mvedit-text' if is_vue else ".mvedit-text:visible"
+    )
 
 
 def test_a_long_node_names_its_stage_and_then_shows_its_result(server, page, pair):
@@ -51,7 +57,7 @@ def test_scores_and_the_next_view_to_paint_are_shown_also_after_a_change_of_tab(
     show_graph(page, graph, 5, [400, 400])
     run_by_click(page, server)
     expect(text_on(page)).to_contain_text("of the views. Paint garden_")
-    tab = page.locator(".workflow-tab").last.element_handle()
+    tab = active_tab(page)
     page.locator(".workflow-tab").first.click()
     expect(page.get_by_text("Paint garden_")).to_have_count(0)
     tab.click()
@@ -119,19 +125,20 @@ def test_no_prefix_gives_a_hidden_file(server, prefix):
     assert file["subfolder"] == ("mine" if "mine" in prefix else "")
 
 
-def test_the_saved_workflow_names_the_painting_that_was_used(server):
-    with front_end(server, vue_nodes=True) as page:
-        open_template(page, "paint_one_view")
-        for key, name, value in ((1, "count", 6), (1, "size", 64), (2, "steps", 60)):
-            set_widget(page, key, name, value)
-        run_by_click(page, server)
-        box = page.locator('[data-node-id="32"] canvas').bounding_box()
-        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-        page.mouse.move(x, y)
-        page.mouse.down()
-        page.mouse.move(x + 20, y + 10, steps=4)
-        page.mouse.up()
-        result = run_by_click(page, server)
+def test_the_saved_workflow_names_the_painting_that_was_used(server, page):
+    if not page.evaluate("LiteGraph.vueNodesMode"):
+        pytest.skip("ComfyUI's Painter works only in Nodes 2.0")
+    open_template(page, "paint_one_view")
+    for key, name, value in ((1, "count", 6), (1, "size", 64), (2, "steps", 60)):
+        set_widget(page, key, name, value)
+    run_by_click(page, server)
+    box = page.locator('[data-node-id="32"] canvas').bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + 20, y + 10, steps=4)
+    page.mouse.up()
+    result = run_by_click(page, server)
     workflow = json.loads(server.download(result["outputs"]["7"]["files"][0]))
     nodes = {each["type"]: each for each in workflow["nodes"]}
     assert nodes["Painter"]["widgets_values"][0] == result["prompt"][2]["32"]["inputs"]["mask"]

@@ -5,7 +5,15 @@ import time
 
 import pytest
 import requests
-from browser import click_run, drop, front_end, run_by_click, show_graph, wait_until_loaded
+from browser import (
+    active_tab,
+    click_run,
+    drop,
+    front_end,
+    run_by_click,
+    show_graph,
+    wait_until_loaded,
+)
 from comfy_server import node
 from playwright.sync_api import expect
 
@@ -157,7 +165,7 @@ def test_of_two_uploads_the_later_wins(server, page, panel, scans):
 
 
 def test_an_upload_goes_to_its_own_tab(server, page, panel, scans):
-    held, tab = hold_uploads(page), page.locator(".workflow-tab").last.element_handle()
+    held, tab = hold_uploads(page), active_tab(page)
     drop(page, panel, scans / "4")
     expect(panel).to_contain_text("Uploading")
     show_graph(page, {"1": node("LoadMultiView", capture="garden", size=64)}, 1, [420, 480])

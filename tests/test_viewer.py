@@ -81,7 +81,7 @@ def test_the_bear_is_uploaded_edited_and_seen_as_in_a_photo(server, page, data, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["splat", "spz"])
+@pytest.mark.parametrize(("page", "kind"), [("canvas", "splat"), ("vue", "spz")], indirect=["page"])
 def test_the_plant_stands_upright_also_turned_over_in_an_spz(server, page, data, kind, tmp_path):
     plant, path = read_splat(data / "splats/plant.splat"), data / "splats/plant.splat"
     up = (0, -1, 0) if kind == "splat" else (0, 1, 0)

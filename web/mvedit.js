@@ -43,6 +43,7 @@ app.registerExtension({
       status?.showResult(output);
       panel?.then((mounted) => mounted.showResult(output));
     });
+    setTimeout(reattach); // by when the node is in its graph
     const before = node.onExecuted;
     node.onExecuted = function (output) {
       shows.get(node)(output);

@@ -51,7 +51,7 @@ def frame_splat(splat: Gaussians, cameras: Sequence[Camera]) -> Framing:
     offsets = np.linalg.norm(pixels - [camera.width / 2, camera.height / 2], axis=1)
     is_central = (depths > 0) & (offsets < _CENTRAL * min(camera.width, camera.height))
     distance = float(np.median(depths[is_central] if is_central.any() else abs(depths))) or 1.0
-    target = camera.centre + distance * camera.forward
+    target = camera.resized(1, 1).unproject(torch.tensor([[distance]]).double())[0, 0].numpy()
     nearby = points[np.linalg.norm(points - target, axis=1) < distance]
     bottom = -float(np.quantile((nearby - target) @ up, 0.005)) if len(nearby) else 0.0
     return Framing(camera, up, target, bottom)

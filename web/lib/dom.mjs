@@ -52,7 +52,7 @@ export function addElement(node, name, className, height, isFixed = false) {
   return element;
 }
 
-/** After an undo, Nodes 2.0 goes on showing the elements of the node that was replaced. */
+/** When a node is replaced by one with the same id, as in an undo, Nodes 2.0 keeps the old elements. */
 export function reattach() {
   for (const shown of document.querySelectorAll("[data-node-id] [data-mvedit]")) {
     const node = app.canvas.graph.getNodeById(shown.closest("[data-node-id]").dataset.nodeId);
