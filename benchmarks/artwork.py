@@ -74,8 +74,8 @@ def main(
 
     hints = {0: Hints.parse(click, "", "", photos[0])}
     marked, seconds = timed(select_in_views, photos, matches, hints, host)
-    shares = torch.tensor([view.layers()["selection"].mean() for view in marked])
-    masks = repainted(marked, host, lambda view: view.layers()["selection"].expand(3, -1, -1))
+    shares = torch.tensor([view.layers().selection.mean() for view in marked])
+    masks = repainted(marked, host, lambda view: view.layers().selection.expand(3, -1, -1))
     agreement = 1 - 10 ** (-warp_psnr([masks], flow)[0] / 10)
     row("Selecting: seconds", "Least share of a view", "Most", "Matched pixels that agree")
     row(seconds, float(shares.min()), float(shares.max()), agreement)

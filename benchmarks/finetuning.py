@@ -20,8 +20,7 @@ from mvedit_core.splats.training import train_splat
 from mvedit_core.store import Scratch, Store
 
 
-def main(capture: Path, edited: Path, size: int = 256, whole_frames: bool = False) -> None:
-    """WHOLE_FRAMES gives LPIPS whole frames on a CPU too, as a GPU and the paper do."""
+def main(capture: Path, edited: Path, size: int = 256) -> None:
     with tempfile.TemporaryDirectory() as folder:
         host, stored = Host(store=Store(Path(folder))), read_capture(capture)
         photos = load_views(stored, host, size)
@@ -39,7 +38,7 @@ def main(capture: Path, edited: Path, size: int = 256, whole_frames: bool = Fals
             ("Ours", edits, "fast"),
             ("Paper", edits, "paper"),
         ):
-            settings = FinetuneSettings(schedule=schedule, whole_frames=whole_frames)
+            settings = FinetuneSettings(schedule=schedule)
             tuned, seconds = timed(finetune_splat, splat, split(views)[0], host, settings)
             row(name, seconds, *scores(tuned, views))
 

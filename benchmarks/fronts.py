@@ -37,7 +37,9 @@ def library(
     with watch("loading"):
         views = load_views(read_capture(capture), host, size)
         artwork = Artwork(drafts=edits and load_edits(views.capture, edits, host, size)[0])
-    settings = JobSettings(PROMPT, None if edits else "practice", "depth", base_steps=steps)
+    settings = JobSettings(
+        prompt=PROMPT, model=None if edits else "practice", matcher="depth", base_steps=steps
+    )
     return run_job(views, settings, folder / "library", host, None, watch, artwork)["seconds"]
 
 

@@ -74,7 +74,7 @@ def random_sampler(host: Host, steps: int) -> DiffusersSampler:
         tokenizer=lambda *_, **__: SimpleNamespace(input_ids=torch.zeros(3, 77)),
         text_encoder=lambda tokens: [torch.randn(3, 77, 768).to(host.device, dtype)],
     )
-    return DiffusersSampler(InstructPix2Pix(pipeline, "snow"), SamplerSettings(steps))
+    return DiffusersSampler(InstructPix2Pix(pipeline, "snow"), SamplerSettings(steps=steps))
 
 
 def write_random_weights(folder: Path, roma: bool) -> None:
@@ -164,7 +164,7 @@ def main(
             None,
             sampler,
             host,
-            GuidanceSettings("off"),
+            GuidanceSettings(mode="off"),
         )
         edited = stage("Editing, fast", edit_views, photos, matches, sampler, host)
         del sampler

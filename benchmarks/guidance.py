@@ -26,8 +26,8 @@ from mvedit_core.store import Store
 
 
 def kinds(patches: int, ablation: bool) -> dict[str, GuidanceSettings]:
-    found = {"off": GuidanceSettings("off"), "fast": GuidanceSettings()}
-    paper = GuidanceSettings("paper", paper=PaperSettings(patches=patches))
+    found = {"off": GuidanceSettings(mode="off"), "fast": GuidanceSettings()}
+    paper = GuidanceSettings(mode="paper", paper=PaperSettings(patches=patches))
     if patches or ablation:
         found["paper"] = paper
     if ablation:

@@ -59,8 +59,8 @@ def main(capture: Path, size: int = 128, patches: int = 96) -> None:
         costs(host),
     )
     kinds = {
-        "off": GuidanceSettings("off"),
-        "paper": GuidanceSettings("paper", paper=paper, seed_steps=SEED_STEPS["paper"]),
+        "off": GuidanceSettings(mode="off"),
+        "paper": GuidanceSettings(mode="paper", paper=paper, seed_steps=SEED_STEPS["paper"]),
         "fast": GuidanceSettings(seed_steps=SEED_STEPS["fast"]),
         "fast, by descent alone": GuidanceSettings(consistency=1e-3, seed_steps=SEED_STEPS["fast"]),
     }

@@ -8,7 +8,8 @@ from common import fresh_host, row, timed
 from scenes import agreement, mean_psnr
 
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.views import Points, Views
+from mvedit_core.capture.points import Points
+from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.practice.networks import INSTRUCTIONS
@@ -55,7 +56,7 @@ def main(
     )
     for name, settings in {
         "photos": None,
-        "off": GuidanceSettings("off"),
+        "off": GuidanceSettings(mode="off"),
         "fast": GuidanceSettings(),
     }.items():
         views, editing = (

@@ -90,6 +90,18 @@ def kept_detail(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> 
     return slope.clamp(0, 1)
 
 
+def fit_affine(
+    colours: Tensor,  # [P, 3]
+    wanted: Tensor,  # [P, 3]
+    weight: Tensor | float = 1.0,  # [P, 1]
+    ridge: Tensor | float = 0.0,
+) -> Tensor:  # [4, 3]
+    """The matrix that takes [colour, 1] closest to what is wanted, by least squares."""
+    terms = F.pad(colours, (0, 1), value=1.0)
+    normal = (weight * terms).T @ terms + ridge * torch.eye(4)
+    return torch.linalg.pinv(normal) @ ((weight * terms).T @ wanted)
+
+
 def imagenet_normalised(image: Tensor) -> Tensor:  # [3, H, W]
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     return (image - mean) / deviation

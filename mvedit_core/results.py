@@ -12,7 +12,6 @@ from .capture.views import Views, evenly
 from .capture.writing import write_capture
 from .editing.coverage import coverage
 from .evaluation import guards, warp_psnr
-from .guidance.settings import GuidanceSettings
 from .host import Host
 from .matching.matches import Matches
 from .showcase import labelled, write_flythrough, write_sheet
@@ -56,24 +55,27 @@ def write_tries(tries: Views, seeds: range, folder: Path) -> dict[str, Any]:
     return {"tried_view": tries[0].name, "seeds": list(seeds)}
 
 
-def findings(
-    sets: dict[str, Views], matches: Matches | None, guidance: GuidanceSettings
-) -> dict[str, Any]:
-    photos = sets["unedited"]
+def findings(sets: dict[str, Views], matches: Matches | None) -> dict[str, Any]:
+    """The scores of each set of views, and the plan by which the last was edited."""
+    photos, edited = sets["unedited"], list(sets.values())[-1]
     scores: dict[str, dict[str, Any]] = {
         name: guards(photos, views) for name, views in sets.items()
     }
-    if matches is None:
+    if matches is None or edited.edit is None:
         return {"scores": scores}
-    steps = matches.plan(guidance.neighbours, guidance.mode != "paper")
-    pairs = [(step.view, other) for step in steps for other in step.neighbours]
-    values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
+    pairs = edited.guides
+    try:
+        values = warp_psnr(list(sets.values()), ((a, b, matches.between(a, b)) for a, b in pairs))
+    finally:
+        matches.matcher.release()
     for name, value in zip(sets, values, strict=True):
         scores[name]["warp_psnr_on_guiding_matches"] = value
-    linked = {view for pair in pairs for view in pair}
+    linked = {index for pair in pairs for index in pair}
+    alone = (i for i in range(len(photos)) if i not in linked and not matches.overlap[i].any())
     return {
         "scores": scores,
-        "key_views": [photos[step.view].name for step in steps if step.is_key],
-        "views_without_overlap": [v.name for index, v in enumerate(photos) if index not in linked],
-        **coverage(list(sets.values())[-1], matches),
+        "anchors": edited.edit.names_of("anchor"),
+        "key_views": edited.edit.names_of("key"),
+        "views_without_overlap": [photos[index].name for index in alone],
+        **coverage(edited, matches),
     }

@@ -44,7 +44,9 @@ def self_test(editor: Editor, host: Host, folder: Path) -> str:
     likeness = psnr((edited[0].image() - photos[0].image()) ** 2)
     _require(likeness < _MOST_PSNR, "The practice editor left the photos as they were")
 
-    write_splat(finetune_splat(base, edited, host, FinetuneSettings(10)), folder / "splat.ply")
+    write_splat(
+        finetune_splat(base, edited, host, FinetuneSettings(epochs=10)), folder / "splat.ply"
+    )
     fitted = _mean_psnr(read_splat(folder / "splat.ply", host), edited, host)
     _require(fitted > _LEAST_PSNR, f"The edited splat has only {fitted:.1f} dB")
     return f"trained to {trained:.1f} dB, and fitted to the edit at {fitted:.1f} dB"

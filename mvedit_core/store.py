@@ -8,6 +8,7 @@ import weakref
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from .errors import MVEditError
-from .files import DRAFTS, remove, staged
+from .files import DRAFTS, remove, staged, stamp
 
 Tensors = dict[str, Tensor]
-VERSION = 1  # raise it when the same inputs start to give other entries
+VERSION = 2  # raise it when the same inputs start to give other entries
 _DRAFT_SECONDS = 3600  # an older draft was left by a killed process
 
 
@@ -29,6 +30,16 @@ def sha256_of(path: Path) -> str:
         while block := file.read(2**20):
             state.update(block)
     return state.hexdigest()
+
+
+def remembered_sha256(path: Path) -> str:
+    """The file is read again only if it has changed."""
+    return _sha256_at(path, stamp(path))
+
+
+@lru_cache(2**16)
+def _sha256_at(path: Path, version: object) -> str:
+    return sha256_of(path)
 
 
 def digest(*parts: object) -> str:
@@ -89,10 +100,14 @@ class Store:
             self.put(key, tensors)
         return tensors
 
-    def find(self, key: str) -> Tensors | None:
+    def has(self, key: str) -> bool:
+        """Without reading it. It counts as used, so that it is not the next to be deleted."""
         with suppress(OSError):
             os.utime(self._path(key))
-        return _read(self._path(key))
+        return self._path(key).exists()
+
+    def find(self, key: str) -> Tensors | None:
+        return _read(self._path(key)) if self.has(key) else None
 
     def put(self, key: str, tensors: Tensors) -> None:
         self._until_pruning -= _write(self._path(key), tensors)

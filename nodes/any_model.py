@@ -7,8 +7,8 @@ import comfy.samplers
 from comfy_api.latest import io, ui
 
 from ..mvedit_core.capture.views import View, Views
-from ..mvedit_core.editing.orders import wanted_in
 from ..mvedit_core.editing.plan import plan_edit
+from ..mvedit_core.editing.request import wanted_in
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.matches import Matches

@@ -130,7 +130,7 @@ class Follow(io.ComfyNode):
         found = coverage(edited, matches)
         return io.NodeOutput(
             edited,
-            masks_of(edited, "unseen"),
+            masks_of(edited, lambda layers: layers.unseen),
             found.get("paint_next") or "",
             ui=ui.PreviewText(in_words(found)),
         )

@@ -200,9 +200,7 @@ class ViewsToImages(io.ComfyNode):
     def execute(cls, views: Views, max_views: int) -> io.NodeOutput:
         views = views.subset(evenly(len(views), max_views or len(views)))
         layers = (view.layers() for view in views)
-        stacks = (
-            torch.cat([x["image"], x.get("mask", torch.ones_like(x["image"][:1]))]) for x in layers
-        )
+        stacks = (torch.cat([each.image, each.product(each.training_weight)]) for each in layers)
         batch = to_batch(stacks, views.cameras, 4)
         return io.NodeOutput(batch[..., :3], batch[..., 3])
 

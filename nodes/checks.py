@@ -92,7 +92,9 @@ def _finetuning(node: QueuedNode) -> Needs:
 
 
 def _scoring(node: QueuedNode) -> Needs:
-    settings = EvaluationSettings(bool(node.value("held_out")), None, bool(node.value("features")))
+    settings = EvaluationSettings(
+        held_out=bool(node.value("held_out")), steps=None, features=bool(node.value("features"))
+    )
     source, target = node.value("source_caption"), node.value("target_caption")
     if isinstance(source, str) and isinstance(target, str):
         settings = replace(settings, source_caption=source, target_caption=target)

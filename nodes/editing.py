@@ -19,7 +19,7 @@ from ..mvedit_core.showcase import labelled
 from . import widgets as w
 from .checks import PromptChecked
 from .host import comfy_host
-from .ip2p import ComfySampler
+from .ip2p import ComfySampler, Noise
 from .practice import load_practice_editor
 from .sockets import CATEGORY, MatchesSocket, ViewsSocket, to_batch
 
@@ -96,6 +96,14 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
                 w.anchors(),
                 w.tries(),
                 w.reshape(),
+                io.Combo.Input(
+                    "noise",
+                    list(get_args(Noise)),
+                    optional=True,
+                    advanced=True,
+                    tooltip="Whose random numbers a seed gives: those of ComfyUI's own samplers, "
+                    "or those of the mvedit command. Choose command to repeat its result.",
+                ),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -121,11 +129,17 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
         anchors: Views | None = None,
         tries: int = 0,
         reshape: bool = False,
+        noise: Noise = "ComfyUI",
     ) -> io.NodeOutput:
-        sampling = SamplerSettings(steps, text_scale, image_scale)
-        sampler = ComfySampler(model, clip, vae, prompt, sampling, guidance == "paper")
+        sampling = SamplerSettings(steps=steps, text_scale=text_scale, image_scale=image_scale)
+        sampler = ComfySampler(model, clip, vae, prompt, sampling, guidance == "paper", noise)
         settings = GuidanceSettings(
-            guidance, neighbours, consistency, refine, paper, reshape=reshape
+            mode=guidance,
+            neighbours=neighbours,
+            consistency=consistency,
+            refine=refine,
+            paper=paper,
+            reshape=reshape,
         )
         return edit_or_try(views, matches, sampler, settings, seed, anchors, tries)
 

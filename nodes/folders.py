@@ -6,7 +6,7 @@ from pathlib import Path
 
 import folder_paths
 
-from ..mvedit_core.capture.folder import walk
+from ..mvedit_core.capture.folder import files_in
 from ..mvedit_core.capture.loading import CAMERA_FILES, whole_of
 from ..mvedit_core.capture.pictures import SUFFIXES
 from ..mvedit_core.errors import MVEditError
@@ -56,7 +56,7 @@ def fingerprint(name: str | None) -> str | float:
     if name is None:
         return float("nan")  # linked, so unknown: never equal to the last run's
     path = whole_of(resolve(name))
-    return digest(*map(stamp, walk(path) if path.is_dir() else [path]))
+    return digest(*map(stamp, files_in(path)))
 
 
 def listing(wanted: Callable[[Path], bool]) -> list[str]:

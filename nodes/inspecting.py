@@ -38,7 +38,8 @@ class Inspect(Checked, io.ComfyNode):
     @classmethod
     def execute(cls, views: Views, matches: Matches, reroll: str) -> io.NodeOutput:
         kept = views.without(views.numbers_of(reroll))
-        parts = (views.key, *(view.name for view in views), matches.views.key, matches.matcher.key)
+        names = (view.name for view in views)
+        parts = (views.key, views.edit, *names, matches.views.key, matches.matcher.key)
         name = f"mvedit-{digest(*parts)}"
         if not (folder := Path(folder_paths.get_temp_directory(), name)).exists():
             with staged(folder) as draft:

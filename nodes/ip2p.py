@@ -1,6 +1,7 @@
 """The library's sampler, on an InstructPix2Pix MODEL with its CLIP and VAE."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import comfy.model_base
 import comfy.samplers
@@ -16,6 +17,8 @@ from ..mvedit_core.guidance.sampling import Guide, first_step
 from .codec import ComfyCodec
 from .guiding import install
 
+Noise = Literal["ComfyUI", "command"]
+
 
 class ComfySampler:
     """Equal to the stock graph of DualCFGGuider, euler_ancestral and the "normal" schedule."""
@@ -28,6 +31,7 @@ class ComfySampler:
         prompt: str,
         settings: SamplerSettings,
         decodes_while_sampling: bool,
+        noise: Noise = "ComfyUI",
     ) -> None:
         require_instruction(prompt)
         if not isinstance(model.model, comfy.model_base.IP2P):
@@ -36,7 +40,7 @@ class ComfySampler:
                 "Load instruct-pix2pix-00-22000.safetensors, or use Edit Views (Any Model)."
             )
         self.size = getattr(model.model, "trained_size", 512)
-        self.model, self.settings = model.clone(), settings
+        self.model, self.settings, self.noise = model.clone(), settings, noise
         if decodes_while_sampling:
             self.model.set_additional_models("mvedit", [vae.patcher])
         self.codec = ComfyCodec(vae, model)
@@ -67,16 +71,12 @@ class ComfySampler:
         guider.set_conds(both, image_only, self.no_text)
         guider.set_cfg(self.settings.text_scale, self.settings.image_scale)
         sigmas = comfy.samplers.calculate_sigmas(self.schedule, "normal", self.settings.steps)
-        one = torch.empty(source[:1].shape, device=self.model.load_device)
-        noises = [default_noise_sampler(one, seed) for seed in seeds]
-        options = {"noise_sampler": lambda *levels: torch.cat([noise(*levels) for noise in noises])}
+        first, later = self._noise(source[:1].shape, seeds)
+        if self.noise == "command" and start is None:
+            first *= sigmas[0] / (1 + sigmas[0] ** 2).sqrt()  # diffusers starts at sigma itself
+        options = {"noise_sampler": later}
         latent = guider.sample(
-            torch.cat(
-                [
-                    torch.randn(one.shape, generator=torch.Generator().manual_seed(seed))
-                    for seed in seeds
-                ]
-            ),
+            first,
             torch.zeros_like(source) if start is None else self.codec.format.process_out(start),
             comfy.samplers.ksampler("euler_ancestral", options),
             sigmas[first_step(self.settings.steps, fraction) :],
@@ -84,3 +84,18 @@ class ComfySampler:
             seed=seeds[0],
         )
         return self.codec.format.process_in(latent)
+
+    def _noise(self, shape: torch.Size, seeds: list[int]) -> tuple[Tensor, Callable[..., Tensor]]:
+        """The starting noise [B, C, h, w], and what draws the noise of each later step."""
+        generators, device = (
+            [torch.Generator().manual_seed(s) for s in seeds],
+            self.model.load_device,
+        )
+
+        def draw(*levels: object) -> Tensor:
+            return torch.cat([torch.randn(shape, generator=each) for each in generators])
+
+        if self.noise == "command":
+            return draw(), lambda *levels: draw().to(device)
+        stock = [default_noise_sampler(torch.empty(shape, device=device), seed) for seed in seeds]
+        return draw(), lambda *levels: torch.cat([each(*levels) for each in stock])

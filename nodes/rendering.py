@@ -12,7 +12,7 @@ from ..mvedit_core.capture.tour import FRAME_RATE, FRAMES, tour
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.splats.alignment import near_frame_of
 from ..mvedit_core.splats.framing import best_view
-from ..mvedit_core.splats.orbit import OrbitSettings, Placement, parse_vector, plan_orbit
+from ..mvedit_core.splats.orbit import CameraPlacement, OrbitSettings, parse_vector, plan_orbit
 from ..mvedit_core.splats.pictures import depth_maps, splat_views
 from ..mvedit_core.splats.rasterisers import render
 from ..mvedit_core.splats.upright import up_of_cameras
@@ -50,7 +50,7 @@ class SplatToViews(io.ComfyNode):
                 io.String.Input("up", default="auto", tooltip="An axis such as -y, or x,y,z."),
                 io.Combo.Input(
                     "placement",
-                    list(get_args(Placement)),
+                    list(get_args(CameraPlacement)),
                     advanced=True,
                     tooltip="Around an object, or inside a room.",
                 ),
@@ -88,16 +88,23 @@ class SplatToViews(io.ComfyNode):
         count: int,
         size: int,
         up: str,
-        placement: Placement,
+        placement: CameraPlacement,
         centre: str,
         radius: float,
         elevation: int,
     ) -> io.NodeOutput:
         ring = None if elevation == _SPIRAL else elevation
         host, gaussians, known = comfy_host(), from_splat(splat), orientation_of(splat)
-        vectors = parse_vector(up), parse_vector(centre)
         x, y, z = up_of_cameras(known.cameras) if known.cameras else known.usual_up
-        settings = OrbitSettings(count, placement, *vectors, radius or None, ring, (x, y, z))
+        settings = OrbitSettings(
+            count=count,
+            placement=placement,
+            up=parse_vector(up),
+            centre=parse_vector(centre),
+            radius=radius or None,
+            elevation=ring,
+            usual_up=(x, y, z),
+        )
         orbit = plan_orbit(gaussians, size, settings, host)
         views = splat_views(gaussians, orbit.cameras, host)
         picture = views[best_view(orbit.cameras)].image().movedim(0, -1)[None]

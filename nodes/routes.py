@@ -14,10 +14,10 @@ from server import PromptServer
 from ..mvedit_core import uploads
 from ..mvedit_core.capture.loading import read_capture
 from ..mvedit_core.capture.sfm import was_recovered, with_cameras
+from ..mvedit_core.capture_preview import capture_preview
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.files import stamp
 from ..mvedit_core.host import Host
-from ..mvedit_core.previews import capture_preview
 from ..mvedit_core.progress import Progress
 from ..mvedit_core.runtime.libraries import explained
 from ..mvedit_core.splats.files import read_counted_splat

@@ -83,9 +83,12 @@ class CarrySelection(Checked, io.ComfyNode):
         hints = {views.items.index(marked): Hints.parse(points, negative, box, marked, mask)}
         views = select_in_views(views, matches, hints, comfy_host(previews=False), refine)
         some = views.subset(evenly(len(views), _SHOWN))
-        lit = (each.image() * (0.25 + 0.75 * each.layers()["selection"]) for each in some)
+        layers = (view.layers() for view in some)
+        lit = (each.image * (0.25 + 0.75 * each.or_zeros(each.selection)) for each in layers)
         return io.NodeOutput(
-            views, masks_of(views, "selection"), ui=ui.PreviewImage(to_batch(lit, some.cameras, 3))
+            views,
+            masks_of(views, lambda layers: layers.selection),
+            ui=ui.PreviewImage(to_batch(lit, some.cameras, 3)),
         )
 
 

@@ -1,14 +1,15 @@
 """The pack's own socket types, and conversion to and from ComfyUI's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from comfy_api.latest import Types, io
 from torch import Tensor
 
-from ..mvedit_core.capture.camera import Camera
-from ..mvedit_core.capture.views import Views
+from ..mvedit_core.capture.camera import Camera, largest_size
+from ..mvedit_core.capture.layers import Layers
+from ..mvedit_core.capture.views import View, Views
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.splats.gaussians import Gaussians
 from ..mvedit_core.splats.upright import Y_DOWN, Vector
@@ -54,17 +55,17 @@ def orientation_of(splat: Types.SPLAT) -> Orientation:
 
 def to_batch(pictures: Iterable[Tensor], cameras: list[Camera], channels: int) -> Tensor:
     """From [C, h, w] each to [B, H, W, C], padded with zeros at the right and bottom."""
-    height, width = max(c.height for c in cameras), max(c.width for c in cameras)
+    width, height = largest_size(cameras)
     batch = torch.zeros(len(cameras), height, width, channels)
     for slot, picture in zip(batch, pictures, strict=True):
         slot[: picture.shape[1], : picture.shape[2]] = picture.movedim(0, -1)
     return batch
 
 
-def masks_of(views: Views, layer: str) -> Tensor:  # [B, H, W]
+def masks_of(views: Views, pick: Callable[[Layers], Tensor | None]) -> Tensor:  # [B, H, W]
     """0 for a view that has no such layer."""
-    found = (view.layers().get(layer, torch.zeros(1, 1, 1)) for view in views)
-    return to_batch(found, views.cameras, 1)[..., 0]
+    maps = (layers.or_zeros(pick(layers)) for layers in map(View.layers, views))
+    return to_batch(maps, views.cameras, 1)[..., 0]
 
 
 def pictures_in(batches: Iterable[Tensor]) -> list[Tensor]:  # [B, H, W, C] each -> [C, H, W] each

@@ -59,7 +59,12 @@ class CameraPath(io.ComfyNode):
         path = between.camera_path(views, matches, comfy_host(), length, size)
         renders = to_batch((view.image() for view in path.frames), path.frames.cameras, 3)
         return io.NodeOutput(
-            path, renders, masks_of(path.frames, "unseen"), *size, length, path.frames
+            path,
+            renders,
+            masks_of(path.frames, lambda layers: layers.unseen),
+            *size,
+            length,
+            path.frames,
         )
 
 

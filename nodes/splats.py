@@ -5,6 +5,8 @@ from typing import Any, get_args
 from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
+from ..mvedit_core.matching.matches import Matches
+from ..mvedit_core.sparse.training import train_sparse
 from ..mvedit_core.splats.alignment import near_frame_of
 from ..mvedit_core.splats.blending import blend
 from ..mvedit_core.splats.files import FORMATS, format_of, read_counted_splat, usual_up
@@ -13,7 +15,15 @@ from ..mvedit_core.splats.training import train_splat
 from . import folders
 from .checks import Checked
 from .host import comfy_host
-from .sockets import CATEGORY, Orientation, ViewsSocket, from_splat, orientation_of, to_splat
+from .sockets import (
+    CATEGORY,
+    MatchesSocket,
+    Orientation,
+    ViewsSocket,
+    from_splat,
+    orientation_of,
+    to_splat,
+)
 
 
 class LoadSplat(io.ComfyNode):
@@ -67,13 +77,24 @@ class TrainSplat(io.ComfyNode):
                     max=100_000,
                     tooltip="0 suits the machine: about five minutes on two CPU cores.",
                 ),
+                MatchesSocket.Input(
+                    "matches",
+                    optional=True,
+                    tooltip="For up to six views. With matches, extra views are made between "
+                    "them before training.",
+                ),
             ],
             outputs=[io.Splat.Output("splat")],
         )
 
     @classmethod
-    def execute(cls, views: Views, steps: int) -> io.NodeOutput:
-        splat = train_splat(views, comfy_host(), steps)
+    def execute(cls, views: Views, steps: int, matches: Matches | None = None) -> io.NodeOutput:
+        host = comfy_host()
+        splat = (
+            train_sparse(views, matches, host, steps)
+            if matches
+            else train_splat(views, host, steps)
+        )
         return io.NodeOutput(to_splat(splat, Orientation(views.cameras)))
 
 

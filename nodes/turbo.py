@@ -121,7 +121,7 @@ class TurboSeedOptimize(PromptChecked, io.ComfyNode):
         if [part is None for part in (model, clip, vae)] != [turbo is not None] * 3:
             raise MVEditError("Link either Load pix2pix-turbo, or a model with its clip and vae.")
         steps = steps or SEED_STEPS.get(guidance, 0)
-        settings = GuidanceSettings(guidance, paper=paper, seed_steps=steps, reshape=reshape)
+        settings = GuidanceSettings(mode=guidance, paper=paper, seed_steps=steps, reshape=reshape)
         with (
             nullcontext(ComfySampler(model, clip, vae, prompt, SamplerSettings(steps=1), True))
             if turbo is None

@@ -62,11 +62,12 @@ def doctor_after_the_first_template(python):
 
 
 def main(folder):
-    venv.create(folder, with_pip=True)
+    venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
     python = str(folder / ("Scripts" if sys.platform == "win32" else "bin") / "python")
     comfyui = (ROOT / "requirements.txt").read_text().splitlines()
     comfyui = [line for line in comfyui if re.match(r"\w", line) and "templates" not in line]
     pip(python, "install", *comfyui, *(f"{name}=={version}" for name, version in KEPT.items()))
+    pip(python, "uninstall", "-y", "triton")  # this old one stops ComfyUI where there is no card
     before = installed(python)
 
     for line in (PACK / "requirements.txt").read_text().splitlines():
@@ -87,7 +88,7 @@ def main(folder):
     subprocess.run([python, "-c", IMPORTS], check=True)
     assert "Not installed" not in doctor_after_the_first_template(python)
 
-    pip(python, "install", "typer", "platformdirs", "beautifulsoup4")
+    pip(python, "install", "typer", "platformdirs")
     program = "from mvedit_core.cli import main; main()"
     subprocess.run([python, "-c", program, "doctor"], check=True, cwd=PACK)
 

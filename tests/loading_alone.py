@@ -11,7 +11,6 @@ from pathlib import Path
 
 # Those that requirements.txt adds to ComfyUI's own.
 OURS = (
-    "bs4",
     "cv2",
     "diffusers",
     "gsplat",

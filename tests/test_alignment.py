@@ -59,7 +59,7 @@ def test_it_is_matched_and_fine_tuned_in_its_own_frame(garden, garden_splat, hos
     assert both.float().mean() > 0.4
     assert (64 * (ours.warp_ab - true.warp_ab)).norm(dim=-1)[both].median() < 1
     edited = repainted(garden, host, lambda view: view.image().roll(1, 0))
-    tuned = finetune_splat(moved, edited, host, FinetuneSettings(1, geometry="frozen"))
+    tuned = finetune_splat(moved, edited, host, FinetuneSettings(epochs=1, geometry="frozen"))
     assert torch.equal(tuned.means, moved.means)
     assert mean_psnr(tuned, edited.in_frame(frame)) > mean_psnr(garden_splat, garden) - 1
 

@@ -47,7 +47,10 @@ def test_cameras_stand_upright_above_a_tilted_ground_and_frame_the_subject(garde
     for degrees in ([15, 30, -10], [170, 0, 0], [-90, 0, 0], [20, 0, 100]):
         frame = similarity(degrees, 2, [5, 0, -3])
         splat = transformed(cropped(garden_splat, 2.5), frame)
-        cameras, up = plan_orbit(splat, 64, OrbitSettings(24), host).cameras, -frame[:3, 1] / 2
+        cameras, up = (
+            plan_orbit(splat, 64, OrbitSettings(count=24), host).cameras,
+            -frame[:3, 1] / 2,
+        )
         assert max(abs(camera.world_to_camera[0, :3] @ up) for camera in cameras) < 0.06
         assert all(camera.world_to_camera[1, :3] @ up < 0 for camera in cameras)
         assert all((camera.centre - frame[:3, 3]) @ up > 0 for camera in cameras)
@@ -64,7 +67,14 @@ def test_a_room_is_seen_from_inside_and_a_closed_object_from_outside(host):
 
 
 def test_overrides(host):
-    settings = OrbitSettings(8, "around", parse_vector("+X"), parse_vector("(1, 2, 3)"), 5, 30)
+    settings = OrbitSettings(
+        count=8,
+        placement="around",
+        up=parse_vector("+X"),
+        centre=parse_vector("(1, 2, 3)"),
+        radius=5,
+        elevation=30,
+    )
     offsets = centres(plan_orbit(shell(2), 64, settings, host)) - [1, 2, 3]
     np.testing.assert_allclose(np.linalg.norm(offsets, axis=1), 5)
     np.testing.assert_allclose(offsets[:, 0], 2.5)
@@ -78,7 +88,9 @@ def test_overrides(host):
 
 def test_an_edit_reaches_every_side_and_a_painted_background_none(host):
     ball = shell(2)
-    views = splat_views(ball, plan_orbit(ball, 48, OrbitSettings(24, "around"), host).cameras, host)
+    views = splat_views(
+        ball, plan_orbit(ball, 48, OrbitSettings(count=24, placement="around"), host).cameras, host
+    )
     sampler = load_sampler("practice", "make it snowy", host)
 
     class Painter:  # the ball red, and all around it green
@@ -89,8 +101,8 @@ def test_an_edit_reaches_every_side_and_a_painted_background_none(host):
             painted = (red * images * 1.6).where(images.mean(1, keepdim=True) < 0.8, green)
             return torch.cat([self.codec.encode(image) for image in painted])
 
-    edited = edit_views(views, None, Painter(), host, GuidanceSettings("off"))
-    tuned = finetune_splat(ball, edited, host, FinetuneSettings(1))
+    edited = edit_views(views, None, Painter(), host, GuidanceSettings(mode="off"))
+    tuned = finetune_splat(ball, edited, host, FinetuneSettings(epochs=1))
     colours = (0.5 + 0.282 * tuned.sh_dc).clamp(0, 1)
     assert (colours[:, 0] > colours[:, 1] + 0.2).float().mean() > 0.97
     before, after = (next(render(splat, views.cameras, CPU))[3] for splat in (ball, tuned))

@@ -157,10 +157,10 @@ def test_a_saved_capture_loads_as_it_was(tmp_path, host):
     after = load(tmp_path / "out", host)
 
     layers = before[0].layers()
-    assert layers["mask"][0, 75, [0, -1]].tolist() == [0, 1]
-    assert layers["alpha"][0, [0, -1], 100].tolist() == [1, 0]
+    assert layers.valid[0, 75, [0, -1]].tolist() == [0, 1]
+    assert layers.alpha[0, [0, -1], 100].tolist() == [1, 0]
     assert after[0].name == "cam/a.png"
-    torch.testing.assert_close(after[0].layers(), layers, atol=0.08, rtol=0)
+    torch.testing.assert_close(vars(after[0].layers()), vars(layers), atol=0.08, rtol=0)
     np.testing.assert_allclose(after[0].camera.world_to_camera, POSE, atol=1e-9)
     np.testing.assert_allclose(after[0].camera.intrinsics, before[0].camera.intrinsics)
     np.testing.assert_array_equal(after.points.positions, before.points.positions)

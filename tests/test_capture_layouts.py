@@ -141,7 +141,7 @@ def test_a_real_nerf_synthetic_camera_looks_at_the_origin(data, host):
         (view.camera.width / 2, view.camera.height / 2), abs=0.01
     )
     assert depth == pytest.approx(4.031, abs=1e-3)
-    assert "alpha" in view.layers()
+    assert view.layers().alpha is not None
 
 
 def zip_of(folder, path, outer="my scan/", more=()):

@@ -87,7 +87,9 @@ def test_clip_scores_follow_their_definitions_on_random_weights(
         part.save_pretrained(tmp_path / "clip-vit-base-patch32")
     host, views = replace(host, weight_folders=(tmp_path,)), garden.subset([0])
     edited = repainted(views, host, lambda view: 1 - view.image())
-    settings = EvaluationSettings(False, None, False, "a garden", "snow")
+    settings = EvaluationSettings(
+        held_out=False, steps=None, features=False, source_caption="a garden", target_caption="snow"
+    )
     evaluator, matches = Evaluator(settings, host), match_by_depth(views, garden_splat, host)
     scores = evaluator(edited, matches)["edited"]
 

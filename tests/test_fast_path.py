@@ -36,7 +36,7 @@ def test_it_costs_less_than_no_guidance_and_closes_the_orbit(ring, host):
     assert rows[: 20 * len(ring.keys)] == [3] * 20 * len(ring.keys)
     assert max(rows) > 3  # batches
 
-    alone = edit_views(ring.views, None, sampler, host, GuidanceSettings("off"))
+    alone = edit_views(ring.views, None, sampler, host, GuidanceSettings(mode="off"))
     scores = torch.tensor([warp_psnr([edited, ring.views], [pair]) for pair in around(edited)])
     assert (scores[:, 0] - scores[:, 1]).min() > -4
     late = [step.view for step in ring.plan()[-10:]]
@@ -45,7 +45,7 @@ def test_it_costs_less_than_no_guidance_and_closes_the_orbit(ring, host):
     )
     assert all(ours[name] > 0.75 * theirs[name] for name in ours), (ours, theirs)
 
-    weights = torch.cat([view.layers()["weight"] for view in edited])
+    weights = torch.cat([view.layers().edit_weight for view in edited])
     assert weights[:, 30:50, 30:60].mean() > 0.98
     assert weights.min() == pytest.approx(0.25, abs=0.01)
 
@@ -54,7 +54,7 @@ def test_consistency_runs_from_free_to_locked(garden, garden_matches, host):
     sampler = load_sampler("practice", PROMPT, host)
     levels = [GuidanceSettings(consistency=level) for level in (0, 0.3, 0.6, 1)]
     sets = [edit_views(garden, garden_matches, sampler, host, settings) for settings in levels]
-    assert sets[0].key == edit_views(garden, None, sampler, host, GuidanceSettings("off")).key
+    assert sets[0].key == edit_views(garden, None, sampler, host, GuidanceSettings(mode="off")).key
     scores = torch.tensor(warp_psnr(sets, around(garden)))
     assert scores.diff().min() > 0.5, scores
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from scenes import CPU, cropped, mean_psnr, near_the_cottage, repainted
 
+from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.selecting import with_selections
 from mvedit_core.capture.views import View, Views
@@ -37,7 +38,7 @@ def test_a_flat_colour_reaches_the_ply(garden, garden_splat, host, tmp_path):
     scratch, pink = Scratch(host.temporary_folder), torch.tensor([0.9, 0.2, 0.6])[:, None, None]
     views = Views(tuple(view.with_image(pink.expand(3, 96, 128), scratch) for view in garden))
     write_splat(
-        finetune_splat(garden_splat, views, host, FinetuneSettings(3)), tmp_path / "pink.ply"
+        finetune_splat(garden_splat, views, host, FinetuneSettings(epochs=3)), tmp_path / "pink.ply"
     )
     assert mean_psnr(read_splat(tmp_path / "pink.ply"), views) > 33
 
@@ -49,11 +50,11 @@ def test_masked_pixels_do_not_train_and_transparent_ones_stay_empty(garden, gard
     )
 
     def first_view_with(**layers):
-        view = View.from_layers("a", garden[0].camera, layers, scratch)
+        view = View.from_layers("a", garden[0].camera, Layers(**layers), scratch)
         return Views((view,), garden.points)
 
-    spoiled = first_view_with(image=garden[0].image() * left, mask=left)
-    tuned = finetune_splat(garden_splat, spoiled, host, FinetuneSettings(10))
+    spoiled = first_view_with(image=garden[0].image() * left, valid=left)
+    tuned = finetune_splat(garden_splat, spoiled, host, FinetuneSettings(epochs=10))
     assert mean_psnr(tuned, garden.subset([0])) > mean_psnr(garden_splat, garden.subset([0])) - 0.5
 
     cut_out = first_view_with(image=1 - left * (1 - garden[0].image()), alpha=left)
@@ -99,7 +100,12 @@ def test_old_colours_do_not_linger_in_the_higher_bands(garden, garden_splat, hos
 def test_geometry_is_frozen_or_free(garden, garden_splat, host, schedule):
     views = repainted(garden.subset([0, 1, 2]), host, lambda view: swapped(view).roll(1, 2))
     for geometry in ("frozen", "free"):
-        tuned = finetune_splat(garden_splat, views, host, FinetuneSettings(3, schedule, geometry))
+        tuned = finetune_splat(
+            garden_splat,
+            views,
+            host,
+            FinetuneSettings(epochs=3, schedule=schedule, geometry=geometry),
+        )
         assert mean_psnr(tuned, views) > mean_psnr(garden_splat, views)
         for name in ("means", "log_scales", "quats", "opacity_logits"):
             same = torch.equal(getattr(tuned, name), getattr(garden_splat, name))
@@ -144,10 +150,10 @@ def test_a_new_shape_grows_inside_its_masks_and_blends_away(garden, garden_splat
         ball = (offsets.norm(dim=-1) < 0.3)[None].float()
         image = view.image().lerp(torch.tensor([1.0, 0, 1])[:, None, None], ball)
         selection = (offsets.norm(dim=-1) < 0.7)[None].float()
-        edits.append(view.with_layers({"image": image, "selection": selection}, scratch))
+        edits.append(view.with_image(image, scratch).with_selection(selection, scratch))
     edited = Views(tuple(edits), unedited=views)
     frozen, grown = (
-        finetune_splat(garden_splat, edited, host, FinetuneSettings(26, geometry=geometry))
+        finetune_splat(garden_splat, edited, host, FinetuneSettings(epochs=26, geometry=geometry))
         for geometry in ("frozen", "grow")
     )
     assert len(grown) > len(garden_splat)
@@ -168,7 +174,7 @@ def test_a_new_shape_grows_inside_its_masks_and_blends_away(garden, garden_splat
 def test_what_was_cropped_away_is_not_painted_back(garden, garden_splat, host):
     island = cropped(garden_splat, 1.8)
     tuned = finetune_splat(
-        island, repainted(garden, host, swapped), host, FinetuneSettings(4, geometry="free")
+        island, repainted(garden, host, swapped), host, FinetuneSettings(epochs=4, geometry="free")
     )
     before, after = (next(render(splat, garden.cameras, CPU)) for splat in (island, tuned))
     assert after[3][before[3] < 0.01].mean() < 0.01

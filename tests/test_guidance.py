@@ -23,7 +23,7 @@ from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.match import Match
 from mvedit_core.perceptual import Perceptual
 
-OFF = GuidanceSettings("off")
+OFF = GuidanceSettings(mode="off")
 
 
 def truth(views):
@@ -188,7 +188,7 @@ def test_fast_guidance_makes_views_agree_without_fading(garden, garden_matches, 
 )
 def test_each_half_of_paper_guidance_helps(garden, garden_splat, host, part):
     views, sampler = garden.subset([0, 1]), load_sampler("practice", INSTRUCTIONS[3], host)
-    paper = GuidanceSettings("paper", paper=PaperSettings(patches=2, **part))
+    paper = GuidanceSettings(mode="paper", paper=PaperSettings(patches=2, **part))
     matches = match_by_depth(views, garden_splat, host)
     alone, guided = warp_psnr(
         [edit_views(views, matches, sampler, host, s) for s in (OFF, paper)], truth(views)

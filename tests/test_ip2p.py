@@ -15,8 +15,8 @@ from mvedit_core.evaluation import guards, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
-from mvedit_core.job import JobSettings
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.plan import JobSettings
 
 PROMPT = "make it snowy"
 
@@ -34,7 +34,7 @@ def test_off_equals_diffusers_pipeline(pipeline, garden, host):
     made, folder = pipeline
     views = garden.subset([3])
     ours = edit_views(
-        views, None, load_sampler(folder, PROMPT, host), host, GuidanceSettings("off"), 5
+        views, None, load_sampler(folder, PROMPT, host), host, GuidanceSettings(mode="off"), 5
     )
     generator = torch.Generator().manual_seed(view_seed(5, views[0]))
     theirs = made(
@@ -48,16 +48,16 @@ def test_off_equals_diffusers_pipeline(pipeline, garden, host):
 def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_splat, host, mode):
     views, sampler = (
         garden.subset([0, 1]),
-        load_sampler(pipeline[1], PROMPT, host, SamplerSettings(4)),
+        load_sampler(pipeline[1], PROMPT, host, SamplerSettings(steps=4)),
     )
     matches = match_by_depth(views, garden_splat, host)
-    alone = edit_views(views, None, sampler, host, GuidanceSettings("off"))
+    alone = edit_views(views, None, sampler, host, GuidanceSettings(mode="off"))
     guided = edit_views(
         views,
         matches,
         sampler,
         host,
-        GuidanceSettings(mode, paper=PaperSettings(patches=2, backward_rate=5)),
+        GuidanceSettings(mode=mode, paper=PaperSettings(patches=2, backward_rate=5)),
     )
     first, second = (step.view for step in matches.plan(with_keys=mode == "fast"))
     assert torch.equal(guided[first].image(), alone[first].image())
@@ -73,7 +73,7 @@ def test_refinement_decodes_with_taesd_where_it_is_installed(
     host = replace(host, weight_folders=(*host.weight_folders, tmp_path))
     views, sampler = (
         garden.subset([0, 1]),
-        load_sampler(pipeline[1], PROMPT, host, SamplerSettings(2)),
+        load_sampler(pipeline[1], PROMPT, host, SamplerSettings(steps=2)),
     )
     matches = match_by_depth(views, garden_splat, host)
     with patch.object(
@@ -99,7 +99,9 @@ def test_real_weights_edit_consistently(garden_splat, host):
         load_sampler(JobSettings.model, PROMPT, host),
         match_by_depth(views, garden_splat, host),
     )
-    sets = [edit_views(views, matches, sampler, host, GuidanceSettings(m)) for m in ("off", "fast")]
+    sets = [
+        edit_views(views, matches, sampler, host, GuidanceSettings(mode=m)) for m in ("off", "fast")
+    ]
     alone, guided = warp_psnr(
         sets, [(a, a + 1, exact_match(*views.cameras[a : a + 2])) for a in (0, 1)]
     )

@@ -15,7 +15,7 @@ from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.perceptual import Perceptual
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 
-OFF, FREE = GuidanceSettings("off"), FinetuneSettings(1, geometry="free")
+OFF, FREE = GuidanceSettings(mode="off"), FinetuneSettings(epochs=1, geometry="free")
 
 
 def run_out():
@@ -23,7 +23,7 @@ def run_out():
 
 
 def practice(host, hook=None):
-    sampler = load_sampler("practice", "make it snowy", host, SamplerSettings(4))
+    sampler = load_sampler("practice", "make it snowy", host, SamplerSettings(steps=4))
     if hook:
         sampler.editor.denoiser.register_forward_hook(lambda _, inputs, output: hook(output))
     return sampler
@@ -64,7 +64,9 @@ def test_lpips_takes_fewer_patches_and_smaller_crops(garden, garden_splat, host)
     views, paper = garden.subset([0, 1]), PaperSettings(patches=4, patch_size=16, backward_steps=1)
     matches = match_by_depth(views, garden_splat, host)
     with lpips_that_holds(2 * 16**2, seen := []):
-        edit_views(views, matches, practice(host), host, GuidanceSettings("paper", paper=paper))
+        edit_views(
+            views, matches, practice(host), host, GuidanceSettings(mode="paper", paper=paper)
+        )
     assert (seen[0], set(seen[1:])) == (4 * 16**2, {2 * 16**2})
     with lpips_that_holds(64**2, seen := []):
         finetune_splat(garden_splat, views, host, FREE)

@@ -71,7 +71,7 @@ def test_a_folder_of_cropped_edits_loads_aligned(captures, garden, host, tmp_pat
     (edit,), notes = load_edits(read_capture(captures / "garden"), tmp_path, host, 512)
     assert notes == ["1 of the 16 photos have an edit."]
     assert psnr((edit.image() - garden[2].image().flip(0))[..., 18:110] ** 2) > 30
-    assert edit.layers()["unseen"][0, 50, [8, 64, 120]].tolist() == [1, 0, 1]
+    assert edit.layers().unseen[0, 50, [8, 64, 120]].tolist() == [1, 0, 1]
 
 
 def test_an_upright_edit_of_a_turned_photo_and_a_transparent_layer(garden, host):
@@ -93,12 +93,10 @@ def test_a_small_selection_is_edited_at_the_models_size_and_stitched_back(garden
         near(views[1], [0, -1.5, 0], 0.9),
         torch.zeros(1, 96, 128),
     ]
-    items = tuple(
-        v.with_layers({"selection": m}, scratch) for v, m in zip(views, masks, strict=True)
-    )
+    items = tuple(v.with_selection(m, scratch) for v, m in zip(views, masks, strict=True))
     sampler, shapes = load_sampler("practice", "splash it with paint", host), set()
     sampler.editor.denoiser.register_forward_hook(lambda *call: shapes.add(call[2].shape))
-    edited = edit_views(type(views)(items), None, sampler, host, GuidanceSettings("off"))
+    edited = edit_views(type(views)(items), None, sampler, host, GuidanceSettings(mode="off"))
     assert shapes == {(3, 8, 64, 64)}  # and the view with nothing selected never met the model
     for photo, edit, mask in zip(views, edited, masks, strict=True):
         change = (edit.image() - photo.image()).abs().amax(0, keepdim=True)

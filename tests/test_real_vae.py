@@ -74,7 +74,7 @@ class Tinter:
 def test_fast_guidance_makes_two_bear_views_agree_through_it(codec, photos, host):
     matches, editor = match_views(photos, FlowMatcher(host), host), Tinter(codec)
     alone, guided = (
-        edit_views(photos, matches, editor, host, GuidanceSettings(mode))
+        edit_views(photos, matches, editor, host, GuidanceSettings(mode=mode))
         for mode in ("off", "fast")
     )
     (step,) = (step for step in matches.plan() if step.neighbours)

@@ -23,12 +23,12 @@ from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.store import Scratch
 
 SETTINGS = JobSettings(
-    "make it snowy",
-    "practice",
-    "depth",
+    prompt="make it snowy",
+    model="practice",
+    matcher="depth",
     max_views=6,
     base_steps=420,
-    finetune=FinetuneSettings(3, geometry="free"),
+    finetune=FinetuneSettings(epochs=3, geometry="free"),
 )
 # The second stop in training falls between two rounds of densification.
 STOPS = [
@@ -156,7 +156,7 @@ def test_finished_views_are_reused_but_never_after_a_change(
     def edit(
         host, views=garden, prompt="make it snowy", steps=3, consistency=1.0, seed=0, nudge=0.0
     ):
-        sampler = load_sampler("practice", prompt, host, SamplerSettings(steps))
+        sampler = load_sampler("practice", prompt, host, SamplerSettings(steps=steps))
         sampler.editor.denoiser.last.bias += nudge
         sample, calls = sampler.sample, []
         sampler.sample = lambda *args, **options: calls.extend(args[1]) or sample(*args, **options)

@@ -9,6 +9,7 @@ import torch
 from conftest import ROMA_SIZES as SIZES
 
 from mvedit_core.capture.bare import capture_of
+from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views
 from mvedit_core.capture.views import View
 from mvedit_core.editing import edit_views
@@ -33,7 +34,7 @@ def test_our_path_equals_romatchs_match(random_roma, garden, host):
     model, folder = random_roma
     scratch, camera = Scratch(host.temporary_folder), garden[0].camera.resized(SIZES[1], SIZES[1])
     crops = (torch.nn.functional.interpolate(view.image()[None], SIZES[1])[0] for view in garden)
-    a, b = (View.from_layers(name, camera, {"image": next(crops)}, scratch) for name in "ab")
+    a, b = (View.from_layers(name, camera, Layers(next(crops)), scratch) for name in "ab")
     warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")
     threshold = float(certainty.quantile(0.3))
     matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold)

@@ -22,8 +22,8 @@ def test_a_mask_is_carried_by_the_matches_alone(garden, garden_matches, host):
         for view in garden
     ]
     marked = select_in_views(garden, garden_matches, {0: Hints(mask=truth[0])}, host, refine=False)
-    assert torch.equal(marked[0].layers()["selection"], truth[0])
-    assert min(iou(marked[n].layers()["selection"], truth[n]) for n in (1, 2, 15)) > 0.75
+    assert torch.equal(marked[0].layers().selection, truth[0])
+    assert min(iou(marked[n].layers().selection, truth[n]) for n in (1, 2, 15)) > 0.75
 
 
 def test_a_click_or_a_box_on_the_roof_follows_it(garden, garden_splat, host):
@@ -35,7 +35,7 @@ def test_a_click_or_a_box_on_the_roof_follows_it(garden, garden_splat, host):
     for marks in (("42%,40%", "10,10; 90,60", ""), ("", "", "30,22,81,52")):
         marked = select_in_views(views, matches, {1: Hints.parse(*marks, views[1])}, host)
         scores = [
-            iou(view.layers()["selection"], roof) for view, roof in zip(marked, roofs, strict=True)
+            iou(view.layers().selection, roof) for view, roof in zip(marked, roofs, strict=True)
         ]
         assert min(scores) > 0.7, scores
 

@@ -11,6 +11,7 @@ from footage import degrees_apart, write_video
 from PIL import Image
 from scenes import agreement, mean_psnr, repainted
 
+from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import View, Views
 from mvedit_core.capture.writing import write_capture
@@ -31,7 +32,7 @@ def photographed(cameras, host):
     scratch = Scratch(host.temporary_folder)
     return Views(
         tuple(
-            View.from_layers(f"{n}.png", c, {"image": photograph(c)}, scratch)
+            View.from_layers(f"{n}.png", c, Layers(photograph(c)), scratch)
             for n, c in enumerate(cameras)
         )
     )
@@ -71,8 +72,10 @@ def test_the_depth_and_the_frames_are_near_the_truth_and_holes_weigh_less(path, 
     frame = filled_views(path, host)[4 + 6]
     layers = frame.layers()
     assert psnr((frame.image() - photograph(frame.camera)) ** 2) > 22
-    assert 0 < layers["unseen"].mean() < 0.05
-    assert layers["mask"][layers["unseen"] > 0].max() < layers["mask"][layers["unseen"] == 0].min()
+    assert 0 < layers.unseen.mean() < 0.05
+    assert (
+        layers.loss_weight[layers.unseen > 0].max() < layers.loss_weight[layers.unseen == 0].min()
+    )
     with pytest.raises(MVEditError, match="do not fit the path"):
         filled_views(path, host, [frame.image()] * 12)
 

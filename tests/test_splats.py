@@ -7,7 +7,9 @@ import torch
 from scenes import mean_psnr
 from skimage.metrics import structural_similarity
 
-from mvedit_core.capture.views import Points, View, Views
+from mvedit_core.capture.layers import Layers
+from mvedit_core.capture.points import Points
+from mvedit_core.capture.views import View, Views
 from mvedit_core.garden.scene import orbit, photograph
 from mvedit_core.splats.losses import ssim
 from mvedit_core.splats.training import train_splat
@@ -28,7 +30,7 @@ def test_ssim_equals_scikit_images_away_from_the_border():
 def test_training_densifies_and_predicts_unseen_views(garden, garden_splat, host):
     scratch = Scratch(host.temporary_folder)
     between = [
-        View.from_layers("v", c, {"image": photograph(c)}, scratch) for c in orbit(32, 128)[1::8]
+        View.from_layers("v", c, Layers(photograph(c)), scratch) for c in orbit(32, 128)[1::8]
     ]
     assert len(garden_splat) > len(garden.points)
     assert mean_psnr(garden_splat, Views(tuple(between))) > 22

@@ -25,7 +25,7 @@ from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.matches import match_views
 from mvedit_core.perceptual import Perceptual
 
-CAPTION, OFF = "a cottage made of jade", GuidanceSettings("off")
+CAPTION, OFF = "a cottage made of jade", GuidanceSettings(mode="off")
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_seed_optimisation_lowers_the_loss_on_real_photos(small, data, host, mod
     paper, losses = PaperSettings(patches=4, patch_size=32), []
     (step,) = (step for step in matches.plan(with_keys=False) if step.neighbours)
     a, b = step.view, step.neighbours[0]
-    for settings in (OFF, GuidanceSettings("paper", paper=paper, seed_steps=12)):
+    for settings in (OFF, GuidanceSettings(mode="paper", paper=paper, seed_steps=12)):
         edited = edit_views(photos, matches, editor, host, settings)
         neighbour = Neighbour(None, edited[b].image(), matches.between(a, b))
         others = (

@@ -101,5 +101,5 @@ def test_the_plant_stands_upright_also_turned_over_in_an_spz(server, page, data,
     expect(page.get_by_text(f"Up is {'-' if kind == 'splat' else '+'}y")).to_be_visible()
     torch.testing.assert_close(splat.means, plant.means, atol=1e-3, rtol=0)
     assert_shows(
-        page, splat, plan_orbit(plant, SIDE, OrbitSettings(12, up=up), CPU).cameras, tmp_path
+        page, splat, plan_orbit(plant, SIDE, OrbitSettings(count=12, up=up), CPU).cameras, tmp_path
     )

@@ -4,27 +4,27 @@ import copy
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from .. import limits
 from ..editors import turbo
 from ..errors import MVEditError, parsing
+from ..guidance.settings import GuidanceSettings, Mode
+from ..matching.choosing import MatcherName
+from ..plan import JobSettings, plan_job
+from ..splats.finetuning import FinetuneSettings
 from .table import LABELS, Row, parsed
 
 Graph = dict[str, Any]
 CHECKPOINT = "instruct-pix2pix-00-22000.safetensors"
+_FINETUNING = {"epochs", "schedule", "geometry"}
 _KINDS = {"INT": int, "FLOAT": float, "BOOLEAN": bool}
 _FILES = {
     *(("LoadMultiView", "capture"), ("MVEditLoadSplat", "file"), ("MVEditLoadEdits", "folder")),
     *(("LoadImage", "image"), ("LoadVideo", "file")),
 }
 # Where the usual job has the columns whose names do not say it alone.
-_USUAL_PLACES = {
-    "steps": "edit.steps",
-    "base_steps": "base.steps",
-    "splat": "base.file",
-    "seed": "edit.seed",
-}
+_USUAL_PLACES = {"steps": "edit.steps", "splat": "base.file", "seed": "edit.seed"}
 
 
 def read_graph(path: Path) -> Graph:
@@ -43,44 +43,68 @@ def _node(kind: str, **inputs: object) -> Graph:
     return {"class_type": kind, "inputs": inputs}
 
 
-def usual_job(row: Row) -> tuple[Graph, dict[str, str]]:
-    """The graph, and the cells that are still to be put into it."""
+def _settings_of(cells: dict[str, str]) -> JobSettings:
+    """Those that decide the plan. The cells that no node takes are removed."""
+    matcher, sparse = cells.pop("matcher", None), cells.pop("sparse", None)
+    if matcher not in (None, *get_args(MatcherName)):
+        raise MVEditError(f'matcher is "{matcher}". It must be roma, depth or flow.')
+    epochs = parsed(cells.get("epochs", str(FinetuneSettings.epochs)), int, "epochs")
+    consistency = parsed(cells.get("consistency", "1"), float, "consistency")
+    mode = cast(Mode, cells.get("guidance", GuidanceSettings.mode))
+    return JobSettings(
+        model=cells.pop("model", CHECKPOINT),
+        matcher=cast(MatcherName | None, matcher),
+        sparse=None if sparse is None else parsed(sparse, bool, "sparse"),
+        guidance=GuidanceSettings(mode=mode, consistency=consistency),
+        finetune=FinetuneSettings(epochs=epochs),
+    )
+
+
+def usual_job(row: Row, count_photos: Callable[[str], int]) -> tuple[Graph, dict[str, str]]:
+    """The graph for the library's plan of the row, and the cells that are still to go into it."""
     cells = {_USUAL_PLACES.get(name, name): cell for name, cell in row.cells.items()}
     if missing := [name for name in ("capture", "prompt") if name not in cells]:
         raise MVEditError(f"It has no {missing[0]}.")
-    model, matcher = cells.pop("model", CHECKPOINT), cells.pop("matcher", "roma")
+    settings, has_splat = _settings_of(cells), "base.file" in cells
+    plan = plan_job(settings, photos=count_photos(cells["capture"]), has_splat=has_splat)
     views, edited = ["load", 0], ["edit", 0]
-    matchers = {
-        "roma": _node("RoMaMatch", views=views),
-        "flow": _node("MVEditFlowMatch", views=views),
-        "depth": _node("MVEditDepthMatch", views=views, splat=["base", 0]),
-    }
-    if matcher not in matchers:
-        raise MVEditError(f'matcher is "{matcher}". It must be one of {", ".join(matchers)}.')
-    common = {"views": views, "matches": ["match", 0]}
     graph = {
         "load": _node("LoadMultiView"),
-        "base": _node("MVEditLoadSplat")
-        if "base.file" in cells
-        else _node("MVEditTrainSplat", views=views),
-        "match": matchers[matcher],
-        "model": _node("MVEditPracticeEditor")
-        if model == "practice"
-        else _node("CheckpointLoaderSimple", ckpt_name=model),
-        "edit": _node(
-            "GuidedIP2PSampler", model=["model", 0], clip=["model", 1], vae=["model", 2], **common
-        ),
+        "base": _node("MVEditLoadSplat") if has_splat else _node("MVEditTrainSplat", views=views),
+        "match": _matcher_node(plan.settings.matcher, views),
         "save": _node("MVEditSaveCapture", views=edited),
     }
-    if model == turbo.NAME:
-        graph["model"] = _node("MVEditLoadTurbo")
-        graph["edit"] = _node("TurboSeedOptimize", turbo=["model", 0], **common)
-    if "epochs" in cells and parsed(cells["epochs"], int, "epochs") == 0:
-        del cells["epochs"]
-    else:
+    matches = {"matches": ["match", 0]} if plan.is_guided else {}
+    graph |= _editor_nodes(settings.model, {"views": views} | matches)
+    if plan.fit == "finetune":
         graph["tune"] = _node("SplatFinetune", splat=["base", 0], views=edited)
+    else:  # nothing takes these, as in the command
+        cells = {name: cell for name, cell in cells.items() if name not in _FINETUNING}
+    if plan.fit == "sparse":
+        graph["tune"] = _node("MVEditTrainSplat", views=edited, matches=["match", 0])
+    if plan.fit:
         graph["export"] = _node("ExportPLY", splat=["tune", 0])
+    if "base_steps" in cells:
+        cells["tune.steps" if plan.fit == "sparse" else "base.steps"] = cells.pop("base_steps")
     return graph, cells
+
+
+def _matcher_node(matcher: MatcherName | None, views: list[Any]) -> Graph:
+    if matcher == "depth":
+        return _node("MVEditDepthMatch", views=views, splat=["base", 0])
+    return _node("MVEditFlowMatch" if matcher == "flow" else "RoMaMatch", views=views)
+
+
+def _editor_nodes(model: str | None, links: dict[str, Any]) -> Graph:
+    if model == turbo.NAME:
+        edit = _node("TurboSeedOptimize", turbo=["model", 0], **links)
+        return {"model": _node("MVEditLoadTurbo"), "edit": edit}
+    loader = _node("CheckpointLoaderSimple", ckpt_name=model)
+    parts = {"model": ["model", 0], "clip": ["model", 1], "vae": ["model", 2]}
+    return {
+        "model": _node("MVEditPracticeEditor") if model == "practice" else loader,
+        "edit": _node("GuidedIP2PSampler", noise="command", **parts, **links),
+    }
 
 
 def filled_in(

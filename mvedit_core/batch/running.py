@@ -88,8 +88,9 @@ def run_on_dask(rows: list[Row], run: Callable[[Row], Outcome], address: str) ->
             row, *rest = waiting.pop(future)
             error = future.exception()  # such as a row that kept killing its workers
             outcome = Outcome(row, "failed", message=str(error)) if error else future.result()
-            for group in (
-                [[other] for other in rest] if outcome.status == "done" else [rest] * bool(rest)
-            ):
-                submit(group)
+            if outcome.status == "done":
+                for other in rest:
+                    submit([other])
+            elif rest:
+                submit(rest)
             yield outcome

@@ -10,7 +10,7 @@ from typing import Any
 import requests
 import websocket
 
-from ..capture.folder import content_digest, walk
+from ..capture.folder import content_digest, files_in
 from ..capture.loading import whole_of
 from ..errors import MVEditError
 from ..progress import Progress, TerminalProgress
@@ -31,10 +31,18 @@ class Server:
 
     def __call__(self, row: Row, folder: Path) -> None:
         progress = TerminalProgress()
-        graph, cells = (self.workflow, row.cells) if self.workflow else usual_job(row)
-        graph = filled_in(
-            graph, cells, self.schemas, lambda cell: self._upload(row, cell, progress)
-        )
+
+        def upload(cell: str) -> str:
+            return self._upload(row, cell, progress)
+
+        def count_photos(cell: str) -> int:
+            answer = self._ask("GET", "/mvedit/capture", params={"name": upload(cell)}).json()
+            if "error" in answer:
+                raise MVEditError(answer["error"])
+            return answer["count"]
+
+        graph, cells = (self.workflow, row.cells) if self.workflow else usual_job(row, count_photos)
+        graph = filled_in(graph, cells, self.schemas, upload)
         outputs = self._run(graph, progress)
         folder.mkdir()
         (folder / "workflow_api.json").write_text(json.dumps(graph, indent=2))
@@ -72,8 +80,7 @@ class Server:
     def _send(self, whole: Path, progress: Progress) -> str:
         """The server offers it only once all of it has arrived."""
         upload, sizes = uuid.uuid4().hex, {}
-        files = walk(whole) if whole.is_dir() else [whole]
-        for file in progress.track(f"Uploading {whole.name}", files):
+        for file in progress.track(f"Uploading {whole.name}", files_in(whole)):
             name = PurePosixPath(file.relative_to(whole.parent).as_posix())
             form = {"subfolder": str(STAGING / PurePosixPath(upload) / name.parent)}
             with file.open("rb") as data:
@@ -128,7 +135,9 @@ class Server:
                 raise MVEditError(
                     f"The server names a file outside its folders: {entry['filename']}"
                 )
-            path = folder.joinpath("previews" * (entry.get("type") == "temp"), *parts[shared:])
+            path = (folder / "previews" if entry.get("type") == "temp" else folder).joinpath(
+                *parts[shared:]
+            )
             while path.exists():  # another node's
                 path = path.with_name(f"_{path.name}")
             path.parent.mkdir(parents=True, exist_ok=True)

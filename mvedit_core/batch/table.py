@@ -1,14 +1,16 @@
 """The table of jobs, as spreadsheets save it."""
 
+import codecs
 import csv
 import io
-import locale
 import logging
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .. import limits
 from ..errors import MVEditError, parsing
@@ -45,27 +47,34 @@ class Row:
 
 def read_table(path: Path, encoding: str | None = None) -> list[Row]:
     """Titles above the headings, and empty rows, are passed over."""
-    from bs4 import UnicodeDammit
-
-    with parsing(path):
-        limits.TABLE.check(path.stat().st_size, path)
-        # Excel's plain CSV is in the code page of the Windows that it runs on.
-        usual = ["utf-8", locale.getpreferredencoding() if os.name == "nt" else "windows-1252"]
-        decoded = UnicodeDammit(
-            path.read_bytes(), [encoding] if encoding else [], user_encodings=usual
-        )
-    if not (encoding or str(decoded.original_encoding).startswith("utf")):
-        logging.getLogger("mvedit").warning(
-            'Read %s as %s. If letters are wrong, save it as "CSV UTF-8", or give --encoding.',
-            *(path.name, decoded.original_encoding),
-        )
-    tables = [_rows(decoded.unicode_markup or "", delimiter, path) for delimiter in ",;\t|"]
+    text = _read_text(path, encoding)
+    tables = [_rows(text, delimiter, path) for delimiter in ",;\t|"]
     if not (rows := max(tables, key=lambda table: table[0])[1]):
         raise MVEditError(
             f"{path} holds no jobs. It needs a row of headings, such as capture,prompt,seed, and "
             "rows below that. Save a workbook as CSV."
         )
     return rows
+
+
+def _read_text(path: Path, encoding: str | None) -> str:
+    """In one of the three encodings that Excel saves a table in, unless another is given."""
+    with parsing(path):
+        limits.TABLE.check(path.stat().st_size, path)
+        data = path.read_bytes()
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return data.decode("utf-16")
+        if encoding and not data.startswith(codecs.BOM_UTF8):
+            return data.decode(encoding)
+        with suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
+    # Excel's plain CSV is in the code page of the Windows that it runs on.
+    code_page = "mbcs" if os.name == "nt" else "windows-1252"
+    logging.getLogger("mvedit").warning(
+        'Read %s as %s. If letters are wrong, save it as "CSV UTF-8", or give --encoding.',
+        *(path.name, "this system's code page" if os.name == "nt" else code_page),
+    )
+    return data.decode(code_page, "replace")
 
 
 def _rows(text: str, delimiter: str, path: Path) -> tuple[int, list[Row]]:
@@ -87,7 +96,8 @@ def _rows(text: str, delimiter: str, path: Path) -> tuple[int, list[Row]]:
                 name: cell for name, cell in zip(headings, cells, strict=False) if name and cell
             }
             fault = "It has a cell with no heading of its own. Is a comma outside quotes?"
-            rows.append(Row(line, named, path.parent, fault * (len(named) < sum(map(bool, cells)))))
+            has_stray_cell = len(named) < sum(map(bool, cells))
+            rows.append(Row(line, named, path.parent, fault if has_stray_cell else ""))
     return sum(map(bool, headings)), rows
 
 
@@ -97,7 +107,7 @@ def _heading(cell: str) -> str:
     return node + dot + re.sub(r"[\s-]+", "_", name.lower().strip("-"))
 
 
-def parsed(cell: str, kind: type, heading: str) -> object:
+def parsed(cell: str, kind: type, heading: str) -> Any:
     """A cell as a bool, an int, a float or a str, from whichever locale."""
     if kind is bool and cell.lower() in _TRUE | _FALSE:
         return cell.lower() in _TRUE

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..images import pixel_centres
+from ..images import normalised, pixel_centres
 from ..store import digest
 
 
@@ -138,6 +138,18 @@ def inverse_of_pose(camera_to_world: np.ndarray) -> np.ndarray:  # [3 or 4, 4] -
     if not (is_rotation and np.allclose(camera_to_world[3:], pose[3], atol=1e-4)):
         raise ValueError("its matrix is not a rotation and a position")
     return np.linalg.inv(pose)
+
+
+def at_infinity(a: Camera, b: Camera) -> Tensor:  # [H, W, 2] normalised; outside if behind b
+    turn = b.intrinsics @ b.world_to_camera[:3, :3] @ a.camera_to_world[:3, :3]
+    rays = a.rays() @ torch.tensor(turn).float().T
+    warp = normalised(rays[..., :2] / rays[..., 2:].clamp(min=1e-6), b.width, b.height)
+    return warp.where(rays[..., 2:] > 0, 2)
+
+
+def largest_size(cameras: Sequence[Camera]) -> tuple[int, int]:
+    """The width and height of a batch of their images, in which smaller ones are padded."""
+    return max(camera.width for camera in cameras), max(camera.height for camera in cameras)
 
 
 def spread(cameras: list[Camera]) -> float:

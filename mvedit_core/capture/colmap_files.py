@@ -16,8 +16,7 @@ from .. import limits
 from ..errors import parsing
 from .camera import Camera
 from .distortion import camera_model
-from .points import finite_points
-from .views import Points
+from .points import Points, finite_points
 
 _CAMERA, _IMAGE, _COUNT = struct.Struct("<IiQQ"), struct.Struct("<I7dI"), struct.Struct("<Q")
 _POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8")])

@@ -10,16 +10,23 @@ from ..errors import MVEditError
 from ..host import Host
 from ..placement import size_of
 from ..store import Scratch
+from .camera import largest_size
 from .loading import edit_layers, load_views, read_capture
+from .picking import stem_of
 from .pictures import read_header
 from .stored import Capture
-from .views import Views, stem_of
+from .transforms import FILENAME
+from .views import Views
 
 
-def _is_output(folder: Path) -> bool:
+def is_output_folder(folder: Path) -> bool:
     """Its pictures are undistorted and upright already."""
     signs = (folder / "report.json", folder.with_name(f"{folder.name}.json"))  # a job's, a node's
-    return (folder / "images").is_dir() and any(sign.exists() for sign in signs)
+    cameras = folder / FILENAME  # ComfyUI may have been told to save no workflow beside it
+    is_ours = any(sign.exists() for sign in signs) or (
+        cameras.is_file() and b'"mvedit":' in cameras.read_bytes()
+    )
+    return (folder / "images").is_dir() and is_ours
 
 
 def load_edits(
@@ -34,16 +41,12 @@ def load_edits(
             "A folder of edits goes with a capture that was loaded from disk. Save these views as "
             "a capture, and load that."
         )
-    root = folder.parent if folder.name == "images" and _is_output(folder.parent) else folder
-    is_output = _is_output(root)
-    edits = read_capture(root, host) if is_output else capture.with_pictures(folder)
+    root = folder.parent if folder.name == "images" and is_output_folder(folder.parent) else folder
+    edits = read_capture(root, host) if is_output_folder(root) else capture.with_pictures(folder)
     size = min(size, max(max(read_header(photo.edit or photo.path)[0]) for photo in edits.photos))
-    found = {view.stem: view for view in load_views(edits, host, size)}
     if edits.has_cameras != capture.has_cameras:  # such as an edit of bare photos
-        found = {
-            view.stem: view
-            for view in load_views(capture.with_pictures(root / "images"), host, size)
-        }
+        edits = capture.with_pictures(root / "images")
+    found = {view.stem: view for view in load_views(edits, host, size)}
     kept = [photo for photo in capture.photos if stem_of(photo.name) in found]
     photos = load_views(replace(capture, photos=kept), host, size)
     pairs = [(photo, found[photo.stem]) for photo in photos]
@@ -52,8 +55,9 @@ def load_edits(
             f"{folder} is an edit of another capture, or was made with other cameras."
         )
     items = tuple(replace(edit, camera=photo.camera) for photo, edit in pairs)
-    notes = [f"{len(kept)} of the {len(capture.photos)} photos have an edit."]
-    return replace(photos, items=items, unedited=photos), notes * (len(kept) < len(capture.photos))
+    is_partial = len(kept) < len(capture.photos)
+    notes = [f"{len(kept)} of the {len(capture.photos)} photos have an edit."] if is_partial else []
+    return replace(photos, items=items, unedited=photos, edit=edits.edit), notes
 
 
 def with_edits(views: Views, pictures: Sequence[Tensor], host: Host) -> Views:  # [C, h, w] each
@@ -64,10 +68,10 @@ def with_edits(views: Views, pictures: Sequence[Tensor], host: Host) -> Views:  
             "order, or name the views that they belong to."
         )
     scratch, photos, edited = Scratch(host.temporary_folder), views.unedited or views, []
-    batch = max(c.width for c in views.cameras), max(c.height for c in views.cameras)
+    batch = largest_size(views.cameras)
     for view, picture in zip(host.progress.track("Aligning", photos.items), pictures, strict=True):
         if size_of(picture) == batch:  # in which smaller views are padded
             picture = picture[:, : view.camera.height, : view.camera.width]
         layers = edit_layers(picture.float().cpu(), view.image(), f"The edit of {view.name}")
-        edited.append(view.with_layers(layers, scratch))
-    return replace(photos, items=tuple(edited), unedited=photos)
+        edited.append(view.with_edit(*layers, scratch))
+    return replace(photos, items=tuple(edited), unedited=photos, edit=None)

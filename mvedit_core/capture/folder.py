@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from .. import limits
 from ..errors import MVEditError
-from ..store import Scratch, digest
+from ..store import Scratch, digest, remembered_sha256
+from .picking import stem_of
 from .pictures import SUFFIXES
-from .views import stem_of
 
 _IMAGE_FOLDER = re.compile(r"images(_\d+)?")
 
@@ -31,10 +31,17 @@ def walk(root: Path) -> list[Path]:
     return [Path(path) for path in found if os.path.isfile(path)]
 
 
+def files_in(path: Path) -> list[Path]:
+    """The files of a folder, or else the file itself."""
+    return walk(path) if path.is_dir() else [path]
+
+
 def content_digest(path: Path) -> str:
     """Of a file, or of the names and contents of all the files in a folder."""
-    files = walk(path) if path.is_dir() else [path]
-    return digest(*(part for file in files for part in (file.relative_to(path).as_posix(), file)))
+    parts = (
+        (file.relative_to(path).as_posix(), remembered_sha256(file)) for file in files_in(path)
+    )
+    return digest(*(part for pair in parts for part in pair))
 
 
 def _folded(name: str) -> str:

@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import limits
 from ..errors import MVEditError, parsing
 from ..host import Host
-from ..images import resize, sample, to_bytes
+from ..images import resize, sample
 from ..locating import aligned_edit
 from ..placement import size_of
 from ..store import Store, Tensors, digest
@@ -25,6 +25,7 @@ from .colmap import MODEL_FILE, read_colmap
 from .dataparser import frames_in
 from .folder import Folder
 from .inria import read_inria
+from .layers import Layers
 from .lens import Lens
 from .llff import read_llff
 from .pictures import read_header, read_picture, same_shape
@@ -111,7 +112,7 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
     finally:
         pool.shutdown(cancel_futures=True)
     frames = frames_in(capture.folder.root, capture.applied)
-    return Views(views, capture.points, frames=frames, capture=capture)
+    return Views(views, capture.points, frames=frames, capture=capture, edit=capture.edit)
 
 
 def _loaded(photo: Photo, size: int, store: Store) -> View:
@@ -119,8 +120,9 @@ def _loaded(photo: Photo, size: int, store: Store) -> View:
         return _view(replace(photo, edit=None), max(photo.camera.width, photo.camera.height))
 
     fresh = _view(photo, size)
-    view = replace(fresh, read=lambda: store.get(fresh.key, fresh.read), original=original)
-    view.read()  # a damaged photo is reported now, and not minutes into the job
+    cached = partial(store.get, fresh.key, fresh.read_bytes)
+    view = replace(fresh, read_bytes=cached, original=original)
+    cached()  # a damaged photo is reported now, and not minutes into the job
     return view
 
 
@@ -130,7 +132,7 @@ def _view(photo: Photo, size: int) -> View:
     zoom = 1.0 if photo.lens.is_pinhole else _undistortion(photo.lens, shape)[0]
     camera = small.zoomed(zoom).turned(photo.turns)
 
-    files = (photo.path, photo.mask, photo.selection, *[photo.edit] * bool(photo.edit))
+    files = (photo.path, photo.mask, photo.selection, photo.edit, photo.edit_weight)
 
     def current_key() -> str:
         with parsing(photo.path):
@@ -144,11 +146,10 @@ def _view(photo: Photo, size: int) -> View:
             raise MVEditError(f"{photo.path} changed during the job. Run the job again.")
         if not photo.lens.is_pinhole:
             grid = _undistortion(photo.lens, shape)[1]
-            for kind, layer in layers.items():
-                layers[kind] = sample(
-                    layer, grid, "bicubic" if kind in {"image", "alpha"} else "nearest"
-                )
-        return {kind: to_bytes(layer).rot90(photo.turns, (1, 2)) for kind, layer in layers.items()}
+            sharp = layers.map(lambda layer: sample(layer, grid, "nearest"))
+            alpha = None if layers.alpha is None else sample(layers.alpha, grid, "bicubic")
+            layers = replace(sharp, image=sample(layers.image, grid, "bicubic"), alpha=alpha)
+        return layers.map(lambda layer: layer.rot90(photo.turns, (1, 2))).to_bytes()
 
     return View(photo.name, camera, key, build)
 
@@ -160,21 +161,24 @@ def _undistortion(
     return lens.undistort(Camera(*shape, np.eye(4)))
 
 
-def _decode(photo: Photo, size: tuple[int, int]) -> Tensors:  # each [C, H, W]
+def _decode(photo: Photo, size: tuple[int, int]) -> Layers:
     colour = read_picture(photo.path, size)
-    layers = {"image": colour[:3]}
-    if len(colour) == 4 and (alpha := colour[3:]).min() < 1:
-        layers = {"image": 1 - alpha * (1 - colour[:3]), "alpha": alpha}
+    image, alpha, unseen = colour[:3], None, None
+    if len(colour) == 4 and colour[3].min() < 1:
+        image, alpha = 1 - colour[3:] * (1 - colour[:3]), colour[3:]
     if photo.edit:
-        layers |= _read_edit(photo.edit, layers["image"], photo.turns)
-    if photo.mask:
-        layers["mask"] = _read_mask(photo.mask, size)
-    if photo.selection:
-        layers["selection"] = _read_mask(photo.selection, size)
-    return layers
+        image, unseen = _read_edit(photo.edit, image, photo.turns)
+    return Layers(
+        image,
+        alpha,
+        valid=_read_mask(photo.mask, size) if photo.mask else None,
+        selection=_read_mask(photo.selection, size) if photo.selection else None,
+        unseen=unseen,
+        edit_weight=read_picture(photo.edit_weight, size)[:1] if photo.edit_weight else None,
+    )
 
 
-def _read_edit(path: Path, photo: Tensor, turns: int) -> Tensors:  # [3, H, W]
+def _read_edit(path: Path, photo: Tensor, turns: int) -> tuple[Tensor, Tensor | None]:
     stored = Camera.unknown(*read_header(path)[0])
     if not same_shape(size := size_of(photo), (stored.width, stored.height)):
         small = stored.capped(3 * max(size) // 2)
@@ -182,12 +186,17 @@ def _read_edit(path: Path, photo: Tensor, turns: int) -> Tensors:  # [3, H, W]
     return edit_layers(read_picture(path, size), photo, path, turns)
 
 
-def edit_layers(edit: Tensor, photo: Tensor, name: object, turns: int = 0) -> Tensors:
-    """For an edit [3 or 4, h, w] of a photo [3, H, W]. The photo shows where it is transparent."""
+def edit_layers(
+    edit: Tensor,  # [3 or 4, h, w]
+    photo: Tensor,  # [3, H, W]
+    name: object,
+    turns: int = 0,
+) -> tuple[Tensor, Tensor | None]:  # [3, H, W], [1, H, W]
+    """The edit on its photo, and what it leaves unseen. The photo shows where it is transparent."""
     if len(edit) == 4:
         edit = resize(photo, *size_of(edit)).lerp(edit[:3], edit[3:])
     image, covered = aligned_edit(edit, photo, name, turns)
-    return {"image": image} | ({} if covered.all() else {"unseen": 1 - covered})
+    return image, None if covered.all() else 1 - covered
 
 
 def _read_mask(path: Path, size: tuple[int, int]) -> Tensor:  # [1, H, W]

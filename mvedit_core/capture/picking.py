@@ -7,11 +7,16 @@ from ..errors import MVEditError
 from ..files import unquoted
 
 
+def stem_of(name: str) -> str:
+    """A photo's name without its extension. Sub-folders stay."""
+    return str(PurePosixPath(name).with_suffix(""))
+
+
 def pick(names: list[str], text: str) -> list[int]:
     """The places of the views named, or numbered from 1, in `text`: "frame_07.jpg, 3, 10-12"."""
     places: dict[str, list[int]] = {}
     for place, name in enumerate(names):
-        for spelling in {name, str(PurePosixPath(name).with_suffix(""))}:
+        for spelling in {name, stem_of(name)}:
             places.setdefault(spelling.casefold(), []).append(place)
 
     def meant(word: str) -> list[int]:

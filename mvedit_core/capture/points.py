@@ -1,15 +1,24 @@
 """A capture's point cloud, as a PLY file."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import parsing
 from ..ply import columns, names_in, read_ply, write_ply
-from .views import Points
 
 _XYZ, _RGB = ["x", "y", "z"], ["red", "green", "blue"]
 _RECORD = np.dtype([(axis, "<f4") for axis in _XYZ] + [(name, "u1") for name in _RGB])
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float32))  # [N, 3]
+    colours: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))  # [N, 3]
+
+    def __len__(self) -> int:
+        return len(self.positions)
 
 
 def finite_points(positions: np.ndarray, colours: np.ndarray) -> Points:  # [N, 3] twice

@@ -12,6 +12,7 @@ from ..host import Host
 from ..images import resize
 from ..store import Scratch
 from .camera import Camera
+from .layers import Layers
 from .views import View, Views, with_points
 
 _PATCH = 14
@@ -42,7 +43,7 @@ def predicted_views(
         camera = camera.resized(images.shape[3], images.shape[2]).capped(size)
         shape = (camera.height, camera.width)
         depth = F.interpolate(depths[number, None, None].float(), shape, mode="nearest-exact")[0, 0]
-        layers = {"image": resize(images[number].float(), camera.width, camera.height)}
+        layers = Layers(resize(images[number].float(), camera.width, camera.height))
         view = View.from_layers(f"view_{number:04}.png", camera, layers, scratch)
         depth = torch.nan_to_num(depth, 0, 0, 0).clamp(min=0)
         views.append(replace(view, depth=scratch.keep(f"depth-{number}", {"depth": depth})))

@@ -8,13 +8,14 @@ from ..errors import MVEditError
 from ..host import Host
 from ..images import resize
 from ..store import Scratch
+from .camera import largest_size
 from .pictures import same_shape
 from .views import Views
 
 
 def with_selections(views: Views, masks: Tensor, host: Host) -> Views:  # [len(views), H, W]
     """The masks have the shape of a batch of the views: smaller ones are padded."""
-    width, height = max(c.width for c in views.cameras), max(c.height for c in views.cameras)
+    width, height = largest_size(views.cameras)
     if len(masks) != len(views) or not same_shape(
         (masks.shape[2], masks.shape[1]), (width, height)
     ):
@@ -26,5 +27,5 @@ def with_selections(views: Views, masks: Tensor, host: Host) -> Views:  # [len(v
     for view, mask in zip(host.progress.track("Selecting", views.items), masks, strict=True):
         mask = resize(mask[None].float().cpu(), width, height)
         selection = mask[:, : view.camera.height, : view.camera.width]
-        marked.append(view.with_layers({"selection": selection}, scratch))
+        marked.append(view.with_selection(selection, scratch))
     return replace(views, items=tuple(marked))

@@ -12,7 +12,7 @@ import torch
 from ..errors import MVEditError
 from ..host import Host
 from ..images import resize, to_pil
-from ..store import Scratch, Tensors, digest
+from ..store import Scratch, Tensors, digest, remembered_sha256
 from .camera import Camera
 from .lens import Lens
 from .looks import separations_by_looks
@@ -31,7 +31,7 @@ _HOW = (
 
 
 def _key(capture: Capture) -> str:
-    return digest("sfm", *(part for photo in capture.photos for part in (photo.path, photo.turns)))
+    return digest("sfm", *((remembered_sha256(p.path), p.turns) for p in capture.photos))
 
 
 def was_recovered(capture: Capture, host: Host) -> bool:

@@ -10,8 +10,10 @@ from ..errors import MVEditError
 from .camera import Camera
 from .folder import Folder, short_name
 from .lens import Lens
+from .picking import stem_of
 from .pictures import read_header, read_picture, same_shape
-from .views import Points, stem_of
+from .points import Points
+from .record import EditRecord
 
 _LARGEST = 1e12  # of a camera's numbers
 _UPRIGHT_TURNS = {8: 1, 3: 2, 6: 3}  # EXIF orientation -> anticlockwise quarter turns
@@ -28,6 +30,7 @@ class Photo:
     folder: Folder  # keeps an unpacked zip on disk
     selection: Path | None = None
     edit: Path | None = None  # a picture that is shown in its place, once aligned with it
+    edit_weight: Path | None = None  # saved with it, if it is itself an edit
 
     def upright(self, long_side: int) -> Tensor:  # [3, H, W], not undistorted
         small = self.camera.capped(long_side)
@@ -45,6 +48,7 @@ class Capture:
     notes: list[str] = field(default_factory=list)
     # [4, 4], from COLMAP's world to that of these cameras.
     applied: np.ndarray = field(default_factory=lambda: np.eye(4))
+    edit: EditRecord | None = None  # if it is the output of an edit
 
     @property
     def has_cameras(self) -> bool:
@@ -106,17 +110,20 @@ class Capture:
         """With the masks in that folder as what is to be edited."""
         found = self._named_alike(path)
         photos = [replace(photo, selection=found.get(photo.name)) for photo in self.photos]
-        notes = [f"{len(found)} of the {len(photos)} photos have a mask."] * (
-            len(found) < len(photos)
-        )
+        is_partial = len(found) < len(photos)
+        notes = [f"{len(found)} of the {len(photos)} photos have a mask."] if is_partial else []
         return replace(self, photos=photos, notes=self.notes + notes)
 
     def with_pictures(self, path: Path) -> "Capture":
         """With the pictures in that folder, which are edits of the photos, in their place."""
         found = self._named_alike(path)
-        photos = [replace(p, edit=found[p.name]) for p in self.photos if p.name in found]
+        photos = [
+            replace(photo, edit=found[photo.name], edit_weight=None)
+            for photo in self.photos
+            if photo.name in found
+        ]
         missing = {p.name: f"it is not in {path}" for p in self.photos if p.name not in found}
-        return replace(self, photos=photos, skipped=self.skipped | missing)
+        return replace(self, photos=photos, skipped=self.skipped | missing, edit=None)
 
     def _named_alike(self, path: Path) -> dict[str, Path]:
         folder = Folder(path)

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from .folder import Folder
 from .lens import Lens
 from .pictures import read_header, save_picture
 from .points import read_points, write_points
+from .record import EditRecord
 from .stored import Capture
 from .views import Views
 
@@ -37,6 +39,10 @@ def read_transforms(folder: Folder, name: str, document: Any) -> Capture:
                     values = {key: value for key, value in given if value is not None}
                     camera = _camera(values, folder.files[file])
                     capture.add(file, camera, _lens(values), frame.get("mask_path"))
+                    if weight := folder.find(frame.get("edit_weight_path", "")):
+                        photo = capture.photos.pop()
+                        capture.photos.append(replace(photo, edit_weight=folder.files[weight]))
+        capture.edit = _edit_record(document, folder)
         with suppress(KeyError, ValueError, TypeError):  # it is only a hint
             applied = np.array(document["applied_transform"], float)
             capture.applied = np.linalg.inv(inverse_of_pose(applied))
@@ -46,6 +52,17 @@ def read_transforms(folder: Folder, name: str, document: Any) -> Capture:
             else:
                 capture.notes.append(f"The point cloud {written} is missing.")
     return capture.finish()
+
+
+def _edit_record(document: Mapping[str, Any], folder: Folder) -> EditRecord | None:
+    if saved := document.get("mvedit"):
+        return EditRecord(agree=bool(saved["agree"]), reshaped=bool(saved["reshaped"]))
+    # An output folder of 0.2.0 says the same only in its report.
+    with suppress(KeyError, TypeError, ValueError):
+        report = json.loads(folder.files["report.json"].read_bytes())
+        reshaped = report["settings"]["guidance"].get("reshape", False)
+        return EditRecord(agree="edited consistently" in report["scores"], reshaped=reshaped)
+    return None
 
 
 def _camera(values: Mapping[str, Any], photo: Path) -> Camera:
@@ -99,20 +116,26 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
             "cy": camera.cy,
             "transform_matrix": (camera.camera_to_world @ _FLIP).tolist(),
         }
-        image = layers["image"]
-        if (alpha := layers.get("alpha")) is not None:
+        image, alpha = layers.image, layers.alpha
+        if alpha is not None:
             image = torch.cat([1 - (1 - image) / alpha.clamp(min=1e-3), alpha])
         save_picture(image, folder / frame["file_path"])
-        if "mask" in layers:
-            frame["mask_path"] = f"masks/{view.stem}.png"
-            save_picture(layers["mask"], folder / frame["mask_path"])
-        for kind, place in (("selection", "selections"), ("unseen", "unseen")):
-            if kind in layers:
-                save_picture(layers[kind], folder / f"{place}/{view.stem}.png")
+        maps = (
+            (layers.training_weight, "masks", "mask_path"),
+            (layers.edit_weight, "weights", "edit_weight_path"),
+            (layers.selection, "selections", None),
+            (layers.unseen, "unseen", None),
+        )
+        for layer, place, key in maps:
+            if layer is not None:
+                save_picture(layer, folder / (name := f"{place}/{view.stem}.png"))
+                frame |= {key: name} if key else {}
         frames.append(frame)
     if not views.has_cameras:
         return
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
+    edit = views.edit and {"agree": views.edit.agree, "reshaped": views.edit.reshaped}
+    document["mvedit"] = edit or {}
     if len(views.points):
         document["ply_file_path"] = "sparse_pc.ply"
         write_points(views.points, folder / document["ply_file_path"])

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,32 +12,14 @@ from ..errors import MVEditError
 from ..images import to_bytes
 from ..store import Scratch, Tensors, digest
 from .camera import Camera, separations, spread_order
+from .layers import Layers
 from .looks import separations_by_looks
-from .picking import pick
-
-if TYPE_CHECKING:
-    from .stored import Capture
+from .picking import pick, stem_of
+from .points import Points
+from .record import EditRecord
+from .stored import Capture
 
 _DEPTH_POINTS = 60_000
-
-
-def as_shown(image: Tensor, alpha: Tensor, layers: Tensors) -> Tensor:  # [3, H, W], [1, H, W]
-    """A render on black, on the background of a view with these layers: white if it has alpha."""
-    return image + ("alpha" in layers) * (1 - alpha)
-
-
-def stem_of(name: str) -> str:
-    """A photo's name without its extension. Sub-folders stay."""
-    return str(PurePosixPath(name).with_suffix(""))
-
-
-@dataclass(frozen=True, eq=False)
-class Points:
-    positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float32))  # [N, 3]
-    colours: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))  # [N, 3]
-
-    def __len__(self) -> int:
-        return len(self.positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,35 +27,40 @@ class View:
     name: str  # the photo's path under the capture's image folder
     camera: Camera
     key: str  # a digest of the pixels and the camera
-    # uint8 layers: "image" [3, H, W], shown on white; perhaps these, each [1, H, W]: "alpha";
-    # "mask", 0 where training ignores a pixel; "selection", which an edit keeps to; "weight", an
-    # edited pixel's in fine-tuning; and "unseen", 1 where no editor or anchor made the edit.
-    read: Callable[[], Tensors]
+    read_bytes: Callable[[], Tensors]  # the layers as they are stored; see `layers`
     depth: Callable[[], Tensors] | None = None  # reads "depth" [H, W]; 0 where it is not known
     original: "Callable[[], View] | None" = None  # the photo, at its own resolution
 
     @classmethod
-    def from_layers(cls, name: str, camera: Camera, layers: Tensors, scratch: Scratch) -> "View":
-        layers = {kind: to_bytes(layers[kind]) for kind in sorted(layers)}
-        key = digest(camera.key, *layers, *layers.values())
-        return cls(name, camera, key, scratch.keep(key, layers))
+    def from_layers(cls, name: str, camera: Camera, layers: Layers, scratch: Scratch) -> "View":
+        stored = layers.to_bytes()
+        key = digest(camera.key, *stored, *stored.values())
+        return cls(name, camera, key, scratch.keep(key, stored))
 
     @property
     def stem(self) -> str:
         return stem_of(self.name)
 
-    def layers(self) -> Tensors:  # each [C, H, W] in [0, 1]
-        return {kind: layer / 255 for kind, layer in self.read().items()}
+    def layers(self) -> Layers:
+        return Layers.from_bytes(self.read_bytes())
 
     def image(self) -> Tensor:  # [3, H, W] in [0, 1]
-        return self.read()["image"] / 255
+        return self.read_bytes()["image"] / 255
 
-    def with_layers(self, layers: Tensors, scratch: Scratch) -> "View":
-        new = self.from_layers(self.name, self.camera, self.layers() | layers, scratch)
-        return replace(self, key=new.key, read=new.read)
+    def with_layers(self, layers: Layers, scratch: Scratch) -> "View":
+        new = self.from_layers(self.name, self.camera, layers, scratch)
+        return replace(self, key=new.key, read_bytes=new.read_bytes)
 
     def with_image(self, image: Tensor, scratch: Scratch) -> "View":  # [3, H, W]
-        return self.with_layers({"image": image}, scratch)
+        return self.with_layers(replace(self.layers(), image=image), scratch)
+
+    def with_selection(self, selection: Tensor, scratch: Scratch) -> "View":  # [1, H, W]
+        return self.with_layers(replace(self.layers(), selection=selection), scratch)
+
+    def with_edit(self, image: Tensor, unseen: Tensor | None, scratch: Scratch) -> "View":
+        """A new edit. What was known of an earlier one does not hold for it."""
+        layers = replace(self.layers(), image=image, unseen=unseen, edit_weight=None)
+        return self.with_layers(layers, scratch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +69,9 @@ class Views:
     points: Points = field(default_factory=Points)
     unedited: "Views | None" = None  # what these are edits of
     frames: tuple[np.ndarray, ...] = ()  # [4, 4] each: where the files say that a splat may be
-    capture: "Capture | None" = None  # what they were loaded from
+    capture: Capture | None = None  # what they were loaded from
     why_not: str = "Have them recovered when the photos are loaded."  # if they have no cameras
+    edit: EditRecord | None = None  # how they were edited, if that is known
 
     def __len__(self) -> int:
         return len(self.items)
@@ -118,6 +104,14 @@ class Views:
         if self.has_cameras:
             return separations(self.cameras)
         return separations_by_looks(view.image() for view in self)
+
+    @property
+    def guides(self) -> list[tuple[int, int]]:
+        """Each view's place, with that of each view here that guided its edit."""
+        places = {view.name: index for index, view in enumerate(self)}
+        records = self.edit.views.items() if self.edit else ()
+        pairs = ((name, guide) for name, record in records for guide in record.guides)
+        return [(places[a], places[b]) for a, b in pairs if a in places and b in places]
 
     def require_cameras(self) -> None:
         if not self.has_cameras:
@@ -168,7 +162,8 @@ class Views:
         items = (
             replace(v, camera=v.camera.in_frame(frame), key=digest(v.key, frame)) for v in self
         )
-        return Views(tuple(items), unedited=self.unedited and self.unedited.in_frame(frame))
+        unedited = self.unedited and self.unedited.in_frame(frame)
+        return Views(tuple(items), unedited=unedited, edit=self.edit)
 
 
 def with_points(views: Views) -> Views:
@@ -177,9 +172,8 @@ def with_points(views: Views) -> Views:
     for view in views:
         assert view.depth
         depth = view.depth()["depth"]
-        both = torch.cat([view.camera.unproject(depth), view.read()["image"].movedim(0, -1)], -1)[
-            depth > 0
-        ]
+        colours = to_bytes(view.image()).movedim(0, -1)
+        both = torch.cat([view.camera.unproject(depth), colours], dim=-1)[depth > 0]
         parts.append(
             both[torch.randperm(len(both), generator=generator)[: _DEPTH_POINTS // len(views)]]
         )

@@ -4,11 +4,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
-
-from ..images import kept_detail, normalised, sample, to_bytes
+from ..images import kept_detail, sample
 from ..progress import Progress
 from ..store import Tensors
+from .camera import at_infinity
 from .colmap_files import write_model
 from .transforms import write_transforms
 from .views import View, Views
@@ -28,20 +27,20 @@ def write_capture(views: Views, folder: Path, progress: Progress, full_size: boo
 def _at_full_size(edit: View, photo: View) -> View:
     if photo.original is None or (large := photo.original()).camera.width <= edit.camera.width:
         return edit
-    return replace(large, read=partial(_enlarged, edit, photo, large))
+    return replace(large, read_bytes=partial(_enlarged, edit, photo, large))
 
 
 def _enlarged(edit: View, photo: View, large: View) -> Tensors:
     """The photo's fine detail comes back, as far as the edit kept its coarser detail."""
-    camera, before, layers = edit.camera, photo.image(), edit.layers()
-    pixels = large.camera.rays()[..., :2] * torch.tensor([camera.fx, camera.fy])
-    grid = normalised(
-        pixels + torch.tensor([camera.cx, camera.cy]), camera.width, camera.height
-    ).float()
-    after, own = layers.pop("image"), large.layers()
-    kept = sample(kept_detail(before, after), grid)
-    own["image"] = sample(after, grid, "bicubic") + kept * (
-        own["image"] - sample(before, grid, "bicubic")
-    )
-    others = {kind: sample(layers[kind], grid) for kind in layers.keys() & {"selection", "unseen"}}
-    return {kind: to_bytes(layer) for kind, layer in (others | own).items()}
+    before, layers = photo.image(), edit.layers()
+    grid, own = at_infinity(large.camera, edit.camera), large.layers()  # they share one pose
+    fine_detail = own.image - sample(before, grid, "bicubic")
+    kept = sample(kept_detail(before, layers.image), grid)
+    enlarged = layers.map(lambda layer: sample(layer, grid))
+    return replace(
+        own,
+        image=sample(layers.image, grid, "bicubic") + kept * fine_detail,
+        selection=enlarged.selection if own.selection is None else own.selection,
+        unseen=enlarged.unseen,
+        edit_weight=enlarged.edit_weight,
+    ).to_bytes()

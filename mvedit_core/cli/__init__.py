@@ -13,6 +13,7 @@ from .batching import batch
 from .doctor import doctor
 from .editing import demo, edit, harmonize
 from .files import convert, finetune, inspect, render, train, viewcrafter
+from .groups import GroupedCommand
 from .scoring import evaluate
 
 
@@ -32,7 +33,7 @@ for command in (
     *(demo, inspect, convert, train, edit, harmonize, finetune, render, evaluate, viewcrafter),
     *(batch, doctor),
 ):
-    app.command()(command)
+    app.command(cls=GroupedCommand)(command)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, get_args, get_type_hints
+from typing import Annotated, get_args
 
 import typer
 from typer import Argument, Option
@@ -20,7 +20,7 @@ from .editing import edit, harmonize
 def run_command(row: Row, folder: Path) -> None:
     """The row as `edit`, or as `harmonize` if it has edits. Its headings are their options."""
     function = harmonize if "edited" in row.cells else edit
-    hints, cells = get_type_hints(function), dict(row.cells)
+    hints, cells = function.__annotations__, dict(row.cells)
     if "capture" not in cells:
         raise MVEditError("It has no capture.")
     words = [str(row.path(cells.pop("capture"))), f"--out={folder}"]
@@ -32,7 +32,10 @@ def run_command(row: Row, folder: Path) -> None:
         kind, option = (*get_args(hints[name]), hints[name])[0], name.replace("_", "-")
         is_path = name in PATHS or (name == "model" and row.path(cell).exists())
         value = row.path(cell) if is_path else parsed(cell, kind, name)
-        words.append(f"--{'no-' * (not value)}{option}" if kind is bool else f"--{option}={value}")
+        if bool in (kind, *get_args(kind)):
+            words.append(f"--{option}" if parsed(cell, bool, name) else f"--no-{option}")
+        else:
+            words.append(f"--{option}={value}")
     (app := typer.Typer(add_completion=False)).command()(function)
     try:
         typer.main.get_command(app).main(words, standalone_mode=False)

@@ -5,13 +5,13 @@ import typer
 from ..doctor import diagnose
 from ..editors.loading import load_sampler
 from ..editors.practice.editor import NAME
-from . import options as o
+from .loading import terminal_host
 
 
 def doctor() -> str:
     """Check the libraries, the GPU and the models, and run a short self-test."""
     report = diagnose(
-        o.terminal_host(), lambda prompt, host: load_sampler(NAME, prompt, host), "the command"
+        terminal_host(), lambda prompt, host: load_sampler(NAME, prompt, host), "the command"
     )
     if report.problems:
         typer.echo(report)

@@ -1,24 +1,25 @@
 """The commands that run the whole job."""
 
-from typing import Annotated, Any
-
-from typer import Option
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from ..capture.loading import DEFAULT_SIZE
-from ..editors.ip2p import DEFAULT_MODEL
+from ..capture.views import Views
 from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
-from ..files import require_unused, unquoted
+from ..files import require_unused
 from ..garden.scene import garden_views
-from ..guidance.settings import GuidanceSettings, Mode, PaperSettings
+from ..guidance.settings import GuidanceSettings, PaperSettings
 from ..inspection import is_splat
-from ..job import Artwork, JobSettings, Stopwatch, job_needs, run_job
-from ..matching.roma import Scene
+from ..job import Artwork, Stopwatch, run_job
+from ..plan import JobSettings, plan_job
 from ..selection.hints import Hints, masks_as_hints
 from ..splats.files import read_splat
-from ..splats.finetuning import FinetuneSettings, Geometry
-from ..splats.orbit import OrbitSettings
+from ..splats.finetuning import FinetuneSettings
 from . import options as o
+from .groups import grouped
+from .loading import edits_in, load, photograph, terminal_host
 
 _DEMO_STEPS = 1000
 
@@ -27,166 +28,146 @@ def demo(out: o.Out, prompt: o.Prompt = "make it snowy", seed: o.Seed = 0) -> di
     """Edit a generated garden with the practice editor. It needs no GPU and no large model."""
     require_unused(out)
     settings = JobSettings(
-        prompt, "practice", "depth", seed=seed, base_steps=_DEMO_STEPS, compare=True
+        prompt=prompt,
+        model="practice",
+        matcher="depth",
+        seed=seed,
+        base_steps=_DEMO_STEPS,
+        compare=True,
     )
-    timed, host = Stopwatch(), o.terminal_host()
-    job_needs(settings).require(host)
+    timed, host = Stopwatch(), terminal_host()
+    plan_job(settings, photos=None, has_splat=False).needs().require(host)
     with timed("loading"):
         views = garden_views(host)
     return {"out": str(out)} | run_job(views, settings, out, host, timed=timed)
 
 
+@grouped
 def edit(
     source: o.Source,
     out: o.Out,
-    prompt: Annotated[
-        str, Option(help="The instruction. Without one, views follow --anchors.")
-    ] = "",
-    splat: o.Splat = None,
-    model: Annotated[
-        str,
-        Option(
-            parser=unquoted, metavar="TEXT", help="practice, pix2pix-turbo, a path or a hub id."
-        ),
-    ] = DEFAULT_MODEL,
-    guidance: Annotated[Mode, Option(help="How views are made to agree.")] = GuidanceSettings.mode,
-    matcher: o.Matcher = None,
+    editor: o.ModelOptions,
+    matching: o.MatchingOptions,
+    guiding: o.GuidanceOptions,
+    selection: o.SelectionOptions,
+    fitting: o.SplatOptions,
+    orbit: o.OrbitOptions,
     size: o.Size = DEFAULT_SIZE,
-    seed: o.Seed = JobSettings.seed,
-    max_views: o.MaxViews = None,
-    masks: o.Masks = None,
-    epochs: o.Epochs = FinetuneSettings.epochs,
-    schedule: o.Schedule = FinetuneSettings.schedule,
-    geometry: o.Geometry = FinetuneSettings.geometry,
-    base_steps: o.Steps = None,
-    scene: Annotated[Scene, Option(help="Which RoMa weights.")] = JobSettings.scene,
-    compare: Annotated[bool, Option(help="Also edit each view alone, for the sheet.")] = False,
-    steps: Annotated[int, Option(min=1, max=1000, help="Denoising steps.")] = SamplerSettings.steps,
-    text_scale: Annotated[
-        float, Option(min=0, help="Pull of the prompt.")
-    ] = SamplerSettings.text_scale,
-    image_scale: Annotated[
-        float, Option(min=0, help="Pull of the photo.")
-    ] = SamplerSettings.image_scale,
-    consistency: o.Consistency = GuidanceSettings.consistency,
-    refine: Annotated[
-        int, Option(min=0, help="Steps of LPIPS descent on each view.")
-    ] = GuidanceSettings.refine,
-    neighbours: Annotated[
-        int, Option(min=1, help="Edited views that guide each.")
-    ] = GuidanceSettings.neighbours,
-    patches: Annotated[
-        int, Option(min=0, help="LPIPS patches, for paper guidance.")
-    ] = PaperSettings.patches,
-    placement: o.Placement = OrbitSettings.placement,
-    up: o.Up = "auto",
-    centre: o.Centre = "auto",
-    radius: o.Radius = None,
-    elevation: o.Elevation = None,
-    anchors: o.Anchors = None,
-    reroll: Annotated[
-        str,
-        Option(metavar="VIEWS", help="Of --anchors, such as an earlier output: edit these anew."),
-    ] = "",
-    tries: Annotated[
-        int, Option(min=0, max=64, help="Edit only the first key view, with so many seeds.")
-    ] = 0,
-    click: Annotated[
-        str, Option(metavar="X,Y;...", help="Select what is here, in pixels or %.")
-    ] = "",
-    avoid: Annotated[str, Option(metavar="X,Y;...", help="Points that are no part of it.")] = "",
-    box: Annotated[str, Option(metavar="L,T,R,B", help="Select what fills this box.")] = "",
-    on: Annotated[str, Option(metavar="VIEW", help="The view of --click and --box.")] = "",
-    carry: Annotated[bool, Option(help="Carry --masks to the photos that have none.")] = False,
-    seed_steps: Annotated[
-        int, Option(min=0, help="Run the model in one step, and optimise its seed so many times.")
-    ] = GuidanceSettings.seed_steps,
-    reshape: o.Reshape = GuidanceSettings.reshape,
-    sparse: o.Sparse = None,
-    full_size: o.FullSize = False,
 ) -> dict[str, Any]:
     """Edit every view consistently, and fit the splat. --epochs 0 stops after the images."""
     require_unused(out)
-    timed, host, is_bare = Stopwatch(), o.terminal_host(), is_splat(source)
-    has_model = bool(prompt.strip() or not anchors)
-    if (reroll and not (anchors and has_model)) or (tries and anchors) or (carry and not masks):
+    timed, host, is_bare = Stopwatch(), terminal_host(), is_splat(source)
+    _require_fitting_options(editor, matching, selection)
+    if is_bare and (fitting.splat or selection.masks):
         raise MVEditError(
-            "--reroll needs --anchors and --prompt, --carry needs --masks, and --tries takes no "
-            "--anchors."
+            f"--splat and --masks go with a capture, and {source.name} is a splat. To mask it, "
+            f"first make a capture of it: mvedit convert {source.name} DIR"
         )
-    paper = PaperSettings(patches=patches)
-    settings = JobSettings(
-        prompt, model if has_model else None,
-        matcher or (JobSettings.matcher if has_model and not is_bare else "depth"),
-        scene, seed, max_views, base_steps, compare,
-        SamplerSettings(1 if seed_steps else steps, text_scale, image_scale),
-        GuidanceSettings(guidance, neighbours, consistency, refine, paper, seed_steps, reshape),
-        FinetuneSettings(epochs, schedule, _geometry(geometry, reshape)),
-        sparse, tries, full_size,
-    )  # fmt: skip
-    job_needs(settings, selects=bool(click or avoid or box or carry)).require(host)
+    settings = _with_model(_settings(matching, fitting), editor, guiding, bool(matching.anchors))
+    if is_bare:  # its views are renders of it, so its depth matches them exactly
+        settings = replace(settings, matcher=settings.matcher or "depth")
+    splat_file = source if is_bare else fitting.splat
+    selects = selection.has_points or selection.carry
+    plan = plan_job(settings, photos=None, has_splat=bool(splat_file), selects=selects)
+    plan.needs().require(host)
     with timed("loading"):
-        if is_bare:
-            if splat or masks:
-                raise MVEditError(
-                    f"--splat and --masks go with a capture, and {source.name} is a splat. To mask "
-                    f"it, first make a capture of it: mvedit convert {source.name} DIR"
-                )
-            count, base = max_views or OrbitSettings.count, read_splat(source, host)
-            orbit = o.orbit_of(source, count, placement, up, centre, radius, elevation)
-            views = o.photograph(base, source.name, size, orbit)
+        splat = read_splat(splat_file, host) if splat_file else None
+        if splat is not None and is_bare:
+            views = photograph(splat, source.name, size, orbit.settings(source, matching.max_views))
         else:
-            needs_cameras = bool(epochs or splat or settings.matcher == "depth")
-            base = read_splat(splat, host) if splat else None
-            views = o.load(source, size, splat, masks, needs_cameras)
-        given = o.edits_in(anchors, views.capture, size) if anchors else None
-        given = given and given.among(views.without(views.numbers_of(reroll)))
-        hints = masks_as_hints(views) if carry else {}
-        if click or avoid or box:
-            view = views.named(on)
-            hints[view.name] = Hints.parse(click, avoid, box, view)
-    return {"out": str(out)} | run_job(
-        views, settings, out, host, base, timed, Artwork(given, None, hints)
-    )
+            views = load(source, size, fitting.splat, selection.masks, plan.needs_cameras)
+        anchors = _anchors(matching.anchors, views, size, editor.reroll)
+        artwork = Artwork(anchors=anchors, hints=_hints(selection, views))
+    return {"out": str(out)} | run_job(views, settings, out, host, splat, timed, artwork)
 
 
+@grouped
 def harmonize(
     capture: o.Capture,
     edited: o.Edited,
     out: o.Out,
-    splat: o.Splat = None,
-    matcher: o.Matcher = None,
+    matching: o.MatchingOptions,
+    fitting: o.SplatOptions,
     size: o.Size = DEFAULT_SIZE,
-    epochs: o.Epochs = FinetuneSettings.epochs,
-    max_views: o.MaxViews = None,
     masks: o.Masks = None,
-    anchors: o.Anchors = None,
-    consistency: o.Consistency = GuidanceSettings.consistency,
-    reshape: o.Reshape = GuidanceSettings.reshape,
-    geometry: o.Geometry = FinetuneSettings.geometry,
-    base_steps: o.Steps = None,
-    sparse: o.Sparse = None,
-    full_size: o.FullSize = False,
 ) -> dict[str, Any]:
     """Make views that were edited one by one agree, with no model, and fit the splat."""
     require_unused(out)
-    timed, host = Stopwatch(), o.terminal_host()
-    settings = JobSettings(
-        "", None, matcher or "depth", max_views=max_views, base_steps=base_steps,
-        guidance=GuidanceSettings(consistency=consistency, reshape=reshape),
-        finetune=FinetuneSettings(epochs, geometry=_geometry(geometry, reshape)),
-        sparse=sparse, full_size=full_size,
-    )  # fmt: skip
-    job_needs(settings).require(host)
+    timed, host, settings = Stopwatch(), terminal_host(), _settings(matching, fitting)
+    plan = plan_job(settings, photos=None, has_splat=bool(fitting.splat))
+    plan.needs().require(host)
     with timed("loading"):
-        base = read_splat(splat, host) if splat else None
-        views = o.load(
-            capture, size, splat, masks, bool(epochs or splat or settings.matcher == "depth")
-        )
-        given = o.edits_in(anchors, views.capture, size) if anchors else None
-        artwork = Artwork(given, o.edits_in(edited, views.capture, size))
-    return {"out": str(out)} | run_job(views, settings, out, host, base, timed, artwork)
+        splat = read_splat(fitting.splat, host) if fitting.splat else None
+        views = load(capture, size, fitting.splat, masks, plan.needs_cameras)
+        anchors = _anchors(matching.anchors, views, size)
+        artwork = Artwork(anchors=anchors, drafts=edits_in(edited, views.capture, size))
+    return {"out": str(out)} | run_job(views, settings, out, host, splat, timed, artwork)
 
 
-def _geometry(chosen: Geometry, reshape: bool) -> Geometry:
-    return "grow" if reshape and chosen == "auto" else chosen
+def _require_fitting_options(
+    editor: o.ModelOptions, matching: o.MatchingOptions, selection: o.SelectionOptions
+) -> None:
+    if editor.reroll and not (matching.anchors and editor.prompt.strip()):
+        raise MVEditError("--reroll needs --anchors, such as an earlier output, and --prompt.")
+    if editor.tries and matching.anchors:
+        raise MVEditError("--tries cannot be used with --anchors, which already set the look.")
+    if selection.carry and not selection.masks:
+        raise MVEditError("--carry needs --masks.")
+
+
+def _settings(matching: o.MatchingOptions, fitting: o.SplatOptions) -> JobSettings:
+    """For a job with no model."""
+    return JobSettings(
+        model=None,
+        matcher=matching.matcher,
+        scene=matching.scene,
+        max_views=matching.max_views,
+        guidance=GuidanceSettings(consistency=matching.consistency, reshape=matching.reshape),
+        base_steps=fitting.base_steps,
+        finetune=FinetuneSettings(
+            epochs=fitting.epochs, schedule=fitting.schedule, geometry=fitting.geometry
+        ),
+        sparse=fitting.sparse,
+        full_size=fitting.full_size,
+    )
+
+
+def _with_model(
+    settings: JobSettings, editor: o.ModelOptions, guiding: o.GuidanceOptions, has_anchors: bool
+) -> JobSettings:
+    """With anchors and no prompt, the views only follow the anchors."""
+    return replace(
+        settings,
+        prompt=editor.prompt,
+        model=None if has_anchors and not editor.prompt.strip() else editor.model,
+        seed=editor.seed,
+        tries=editor.tries,
+        compare=guiding.compare,
+        sampler=SamplerSettings(
+            steps=1 if guiding.seed_steps else editor.steps,
+            text_scale=editor.text_scale,
+            image_scale=editor.image_scale,
+        ),
+        guidance=replace(
+            settings.guidance,
+            mode=guiding.guidance,
+            neighbours=guiding.neighbours,
+            refine=guiding.refine,
+            paper=PaperSettings(patches=guiding.patches),
+            seed_steps=guiding.seed_steps,
+        ),
+    )
+
+
+def _anchors(folder: Path | None, views: Views, size: int, reroll: str = "") -> Views | None:
+    if folder is None:
+        return None
+    return edits_in(folder, views.capture, size).among(views.without(views.numbers_of(reroll)))
+
+
+def _hints(selection: o.SelectionOptions, views: Views) -> dict[str, Hints]:
+    hints = masks_as_hints(views) if selection.carry else {}
+    if selection.has_points:
+        view = views.named(selection.on)
+        hints[view.name] = Hints.parse(selection.click, selection.avoid, selection.box, view)
+    return hints

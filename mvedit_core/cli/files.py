@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from ..capture import video as videos
+from ..capture.edits import is_output_folder
 from ..capture.loading import DEFAULT_SIZE
 from ..capture.pictures import save_picture
 from ..capture.tour import FRAMES
@@ -13,60 +14,59 @@ from ..capture.writing import write_capture
 from ..errors import MVEditError
 from ..files import require_unused, staged
 from ..inspection import describe, is_splat
-from ..matching.choosing import matcher_needs, picture_matcher
-from ..matching.matches import match_views
+from ..job import find_matches
+from ..matching.choosing import matcher_needs
+from ..plan import is_sparse
 from ..showcase import write_flythrough
-from ..sparse import path as between
-from ..sparse.triangulation import with_depth
+from ..sparse.training import train_sparse
 from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
 from ..splats import rasterisers
 from ..splats.alignment import near_frame_of
 from ..splats.files import format_of, read_splat, require_new_splat, usual_up, write_splat
 from ..splats.finetuning import FinetuneSettings, finetune_splat
-from ..splats.orbit import OrbitSettings, plan_orbit
+from ..splats.orbit import plan_orbit
 from ..splats.rotating import rotated, rotation_between
 from ..splats.training import train_splat
 from . import options as o
+from .groups import grouped
+from .loading import edits_in, load, photograph, read, terminal_host
 
 
 def inspect(path: o.Source) -> dict[str, Any]:
     """Describe a capture or a splat, as JSON."""
-    return describe(path, o.terminal_host())
+    return describe(path, terminal_host())
 
 
+@grouped
 def convert(
     source: o.Source,
     out: Annotated[Path, Argument(parser=o.as_path, help="A new folder, or a new splat file.")],
+    orbit: o.OrbitOptions,
     size: o.Size = DEFAULT_SIZE,
-    placement: o.Placement = OrbitSettings.placement,
-    up: o.Up = "auto",
-    centre: o.Centre = "auto",
-    radius: o.Radius = None,
-    elevation: o.Elevation = None,
     upright: Annotated[
         bool, Option(help="Rotate a splat so that it stands upright in other programs.")
     ] = False,
 ) -> Path:
     """Write a capture as pinhole views, or a splat in OUT's format. A folder gets its views."""
-    host, is_file = o.terminal_host(), is_splat(source) and bool(out.suffix)
+    host, is_file = terminal_host(), is_splat(source) and bool(out.suffix)
     if upright and not is_file:
         raise MVEditError("--upright rotates a splat file. Give a splat, and a new file's name.")
-    if is_file and up != "auto" and not upright:
+    if is_file and orbit.up != "auto" and not upright:
         raise MVEditError("--up alone does not change a splat file. Add --upright to rotate it.")
     (require_new_splat if is_file else require_unused)(out)
     if is_splat(source):
-        orbit = o.orbit_of(source, OrbitSettings.count, placement, up, centre, radius, elevation)
+        settings = orbit.settings(source)
         splat = read_splat(source, host)
         if upright:
-            found = plan_orbit(splat, size, orbit, host).up
+            found = plan_orbit(splat, size, settings, host).up
             host.progress.say(f"Up is {found}, {found.reason}.")
             splat = rotated(splat, rotation_between(found.direction, usual_up(format_of(out))))
         if is_file:
             write_splat(splat, out)
             return out
-        views = o.photograph(splat, source.name, size, orbit)
+        views = photograph(splat, source.name, size, settings)
     else:
-        views = o.load(source, size)
+        views = load(source, size)
     with staged(out) as draft:
         write_capture(views, draft, host.progress)
     return out
@@ -93,27 +93,23 @@ def train(
 ) -> Path:
     """Train a splat from a capture's photos, or from edits of them."""
     require_new_splat(out)
-    host = o.terminal_host()
+    host = terminal_host()
     if sparse or video or matcher == "roma":
         matcher_needs(matcher).require(host)
-    views = o.edits_in(edited, o.read(capture), size) if edited else o.load(capture, size)
-    if video or (len(views) <= between.MOST_VIEWS if sparse is None else sparse):
-        matches = match_views(views.unedited or views, picture_matcher(matcher, host), host)
-        if video:
-            sources = between.in_path_order(with_depth(views, matches, host))
-            frames = map(videos.upright, videos.decoded(video, host))
-            views = between.located_views(sources, frames, host)
-        else:
-            views = between.filled_views(between.camera_path(views, matches, host), host)
-        steps = steps or between.STEPS
-    write_splat(train_splat(views, host, steps), out)
+    views = edits_in(edited, read(capture), size) if edited else load(capture, size)
+    if video or is_sparse(sparse, len(views)):
+        matches = find_matches(views.unedited or views, matcher, host)
+        frames = map(videos.upright, videos.decoded(video, host)) if video else None
+        write_splat(train_sparse(views, matches, host, steps, frames), out)
+    else:
+        write_splat(train_splat(views, host, steps), out)
     return out
 
 
 def viewcrafter(capture: o.Capture, out: o.Out) -> Path:
     """Write a few views, such as an edit's output folder, for ViewCrafter's sparse mode."""
     require_unused(out)
-    views = o.load(capture, max(SIZE))
+    views = load(capture, max(SIZE))
     with staged(out) as draft:
         write_viewcrafter_input(views, draft)
     return out
@@ -133,8 +129,11 @@ def finetune(
 ) -> Path:
     """Fit a splat to the views of a capture, such as an edit's output folder."""
     require_new_splat(out)
-    host, settings = o.terminal_host(), FinetuneSettings(epochs, schedule, geometry)
-    start, views = read_splat(splat, host), o.load(capture, size, splat, masks)
+    host = terminal_host()
+    settings = FinetuneSettings(epochs=epochs, schedule=schedule, geometry=geometry)
+    if not masks and is_output_folder(capture) and (capture / "selections").is_dir():
+        masks = capture / "selections"  # the job left the rest of its splat alone too
+    start, views = read_splat(splat, host), load(capture, size, splat, masks)
     write_splat(finetune_splat(start, views, host, settings), out)
     return out
 
@@ -147,10 +146,10 @@ def render(
     frames: Annotated[int, Option(min=1, help="The length of a video, at 24 a second.")] = FRAMES,
 ) -> Path:
     """Render a splat on black from a capture's cameras, or to an .mp4 along a path among them."""
-    is_video, host = out.suffix.lower() == ".mp4", o.terminal_host()
+    is_video, host = out.suffix.lower() == ".mp4", terminal_host()
     require_unused(out)
     gaussians = read_splat(splat, host)
-    views = near_frame_of(gaussians, o.load(capture, size, splat), host)
+    views = near_frame_of(gaussians, load(capture, size, splat), host)
     with staged(out) as draft:
         if is_video:
             write_flythrough(gaussians, views.cameras, draft, host, frames)

@@ -1,33 +1,25 @@
-"""The arguments and options that commands share, and loading what they name."""
+"""The arguments and options that commands share."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from ..capture.dataparser import frames_in
-from ..capture.edits import load_edits
-from ..capture.loading import MIN_SIZE, load_views, read_capture
-from ..capture.pictures import save_picture
-from ..capture.sfm import with_cameras
-from ..capture.stored import Capture as Stored
-from ..capture.views import Views
+from ..capture.loading import MIN_SIZE
+from ..editors.ip2p import DEFAULT_MODEL
+from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
 from ..files import unquoted
-from ..host import Host, home
+from ..guidance.settings import GuidanceSettings, Mode, PaperSettings
 from ..limits import VIEWS
 from ..matching.choosing import MatcherName
-from ..progress import TerminalProgress
+from ..matching.roma import Scene
+from ..plan import JobSettings
 from ..splats.files import format_of, usual_up
+from ..splats.finetuning import FinetuneSettings, ScheduleName
 from ..splats.finetuning import Geometry as GeometryName
-from ..splats.finetuning import ScheduleName
-from ..splats.framing import best_view
-from ..splats.gaussians import Gaussians
-from ..splats.orbit import OrbitSettings, parse_vector, plan_orbit
-from ..splats.orbit import Placement as PlacementName
-from ..splats.pictures import splat_views
+from ..splats.orbit import CameraPlacement, OrbitSettings, parse_vector
 
 
 def as_path(text: str) -> Path:
@@ -41,121 +33,174 @@ def existing(text: str) -> Path:
     return path
 
 
+def _folder(text: str) -> object:
+    return Option(parser=existing, metavar="DIR", help=text)
+
+
 Source = Annotated[Path, Argument(parser=existing, help="A capture or a splat file.")]
 Capture = Annotated[Path, Argument(parser=existing, help="A folder, zip, camera file or video.")]
 Out = Annotated[
-    Path, Option(parser=as_path, metavar="PATH", help="Where to write; it must be new.")
+    Path, Option(parser=as_path, metavar="PATH", help="Where to write. It must not exist yet.")
 ]
-Size = Annotated[int, Option(min=MIN_SIZE, max=16384, help="Cap on the long side, in pixels.")]
+Size = Annotated[
+    int, Option(min=MIN_SIZE, max=16384, help="Shrink the photos to this long side, in pixels.")
+]
 Seed = Annotated[int, Option(min=0, max=2**64 - 1, help="The same seed gives the same result.")]
-Steps = Annotated[int | None, Option(min=1, help="Steps of splat training [default: to suit].")]
-Prompt = Annotated[str, Option(help="The instruction.")]
-Masks = Annotated[
-    Path | None,
-    Option(parser=existing, metavar="DIR", help="Named like the photos; white on what to edit."),
+Steps = Annotated[
+    int | None, Option(min=1, help="Steps of splat training [default: chosen for this machine].")
 ]
-_EDITS = Option(
-    parser=existing, metavar="DIR", help="Edits named like the photos, or an output folder."
-)
+Prompt = Annotated[str, Option(help='The instruction, such as "make it snowy".')]
+Masks = Annotated[Path | None, _folder("Masks named like the photos. White marks what to edit.")]
+_EDITS = _folder("Edited images named like the photos, or an output folder.")
 Edited = Annotated[Path, _EDITS]
 MaybeEdited = Annotated[Path | None, _EDITS]
-Anchors = Annotated[
-    Path | None,
-    Option(
-        parser=existing,
-        metavar="DIR",
-        help="Finished views. The rest follow them.",
-    ),
-]
+Anchors = Annotated[Path | None, _folder("Finished views. The other views are made to match them.")]
 Splat = Annotated[
     Path | None,
     Option(parser=existing, metavar="FILE", help="The capture's splat [default: train one]."),
 ]
-Matcher = Annotated[
-    MatcherName | None,
-    Option(
-        help="depth and flow need no weights [default: roma for a model on photos, else depth]."
-    ),
-]
-MaxViews = Annotated[
-    int | None, Option(min=1, max=VIEWS.most, help="Edit only this many, spread out.")
-]
-Consistency = Annotated[float, Option(min=0, max=1, help="From free to locked.")]
-Reshape = Annotated[bool, Option(help="Match the edits and not the photos, for new shapes.")]
 Sparse = Annotated[
     bool | None,
-    Option(help="Train anew, on views made between the photos [default: for up to 6 photos]."),
+    Option(help="Train a new splat, with views made between the photos [default: up to 6 photos]."),
 ]
-FullSize = Annotated[bool, Option(help="Save the views at the photos' own resolution.")]
-
-Epochs = Annotated[int, Option(min=0, help="The most passes over the views in fine-tuning.")]
-Schedule = Annotated[ScheduleName, Option(help="fast maps the colours first, and stops early.")]
+Epochs = Annotated[
+    int, Option(min=0, help="The most passes over the views in fine-tuning. 0 makes no splat.")
+]
+Schedule = Annotated[
+    ScheduleName, Option(help="fast changes the colours first and stops early. paper runs in full.")
+]
 Geometry = Annotated[GeometryName, Option(help="Whether Gaussians may move, or be added.")]
 
-_BARE = "For a splat with no capture:"
-Placement = Annotated[PlacementName, Option(help=f"{_BARE} where the cameras stand.")]
-Up = Annotated[str, Option(metavar="X,Y,Z", help=f"{_BARE} which way is up, such as -y.")]
-Centre = Annotated[str, Option(metavar="X,Y,Z", help=f"{_BARE} what the cameras look at.")]
-Radius = Annotated[float | None, Option(help=f"{_BARE} their distance from the centre.")]
-Elevation = Annotated[float | None, Option(help=f"{_BARE} one ring, so many degrees high.")]
 
+@dataclass(frozen=True)
+class ModelOptions:
+    """The edit model"""
 
-def terminal_host() -> Host:
-    return Host(progress=TerminalProgress())
-
-
-def read(capture: Path, needs_cameras: bool = True, masks: Path | None = None) -> Stored:
-    stored = read_capture(capture, terminal_host())
-    stored = with_cameras(stored, terminal_host()) if needs_cameras else stored
-    stored = stored.with_selections(masks) if masks else stored
-    for remark in stored.remarks():
-        typer.echo(remark, err=True)
-    return stored
-
-
-def load(
-    capture: Path,
-    size: int,
-    splat: Path | None = None,
-    masks: Path | None = None,
-    needs_cameras: bool = True,
-) -> Views:
-    """`splat` is the file of the splat that goes with it, beside which nerfstudio's may lie."""
-    stored = read(capture, needs_cameras, masks)
-    views = load_views(stored, terminal_host(), size)
-    beside = frames_in(splat.parent, stored.applied) if splat else ()
-    return replace(views, frames=views.frames + beside)
-
-
-def orbit_of(
-    source: Path,
-    count: int,
-    placement: PlacementName,
-    up: str,
-    centre: str,
-    radius: float | None,
-    elevation: float | None,
-) -> OrbitSettings:
-    vectors = parse_vector(up), parse_vector(centre)
-    return OrbitSettings(count, placement, *vectors, radius, elevation, usual_up(format_of(source)))
-
-
-def photograph(splat: Gaussians, name: str, size: int, settings: OrbitSettings) -> Views:
-    """Views of a splat. One is saved at once, so that a wrong guess at up is seen early."""
-    host = terminal_host()
-    orbit = plan_orbit(splat, size, settings, host)
-    (shown,) = splat_views(splat, [orbit.cameras[best_view(orbit.cameras)]], host)
-    save_picture(shown.image(), preview := home() / "previews" / f"{name}.png")
-    typer.echo(
-        f"{orbit}\nOne view is saved as {preview}\nIf it is not upright, press Ctrl+C and add "
-        "--up with the right axis, such as --up=+y.",
-        err=True,
+    prompt: Annotated[
+        str, Option(help="The instruction. Without one, the views follow --anchors.")
+    ] = ""
+    model: Annotated[
+        str,
+        Option(
+            parser=unquoted,
+            metavar="TEXT",
+            help="practice, pix2pix-turbo, a folder, a checkpoint file or a Hugging Face id.",
+        ),
+    ] = DEFAULT_MODEL
+    seed: Seed = JobSettings.seed
+    tries: Annotated[
+        int,
+        Option(min=0, max=64, help="Preview this many seeds on one view. 0 runs the full edit."),
+    ] = 0
+    steps: Annotated[int, Option(min=1, max=1000, help="Denoising steps.")] = SamplerSettings.steps
+    text_scale: Annotated[float, Option(min=0, help="Higher values follow the prompt more.")] = (
+        SamplerSettings.text_scale
     )
-    return splat_views(splat, orbit.cameras, host)
+    image_scale: Annotated[float, Option(min=0, help="Higher values keep more of the photo.")] = (
+        SamplerSettings.image_scale
+    )
+    reroll: Annotated[
+        str, Option(metavar="VIEWS", help="Edit these views of --anchors again, such as 3,10-12.")
+    ] = ""
 
 
-def edits_in(folder: Path, stored: Stored | None, size: int) -> Views:
-    views, notes = load_edits(stored, folder, terminal_host(), size)
-    for note in notes:
-        typer.echo(note, err=True)
-    return views
+@dataclass(frozen=True)
+class MatchingOptions:
+    """Making the views agree"""
+
+    matcher: Annotated[
+        MatcherName | None,
+        Option(help="depth and flow need no download [default: roma with a model, else depth]."),
+    ] = None
+    scene: Annotated[Scene, Option(help="Which RoMa weights to use.")] = JobSettings.scene
+    consistency: Annotated[
+        float, Option(min=0, max=1, help="0 leaves each view alone. 1 makes the views agree fully.")
+    ] = GuidanceSettings.consistency
+    reshape: Annotated[
+        bool, Option(help="For edits that change shapes: match the edits, and not the photos.")
+    ] = GuidanceSettings.reshape
+    anchors: Anchors = None
+    max_views: Annotated[
+        int | None, Option(min=1, max=VIEWS.most, help="Edit only this many views, spread out.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class GuidanceOptions:
+    """Guiding the model"""
+
+    guidance: Annotated[
+        Mode, Option(help="fast is ours, paper is the published method, off edits each view alone.")
+    ] = GuidanceSettings.mode
+    neighbours: Annotated[int, Option(min=1, help="How many edited views guide each view.")] = (
+        GuidanceSettings.neighbours
+    )
+    refine: Annotated[
+        int, Option(min=0, help="Extra optimisation steps on each view, with LPIPS.")
+    ] = GuidanceSettings.refine
+    patches: Annotated[int, Option(min=0, help="LPIPS patches, for paper guidance.")] = (
+        PaperSettings.patches
+    )
+    seed_steps: Annotated[
+        int, Option(min=0, help="Run the model in one step, and optimise its seed this many times.")
+    ] = GuidanceSettings.seed_steps
+    compare: Annotated[
+        bool, Option(help="Also edit each view alone, to compare on the contact sheet.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class SelectionOptions:
+    """Editing only a part"""
+
+    masks: Masks = None
+    carry: Annotated[bool, Option(help="Carry --masks over to the photos that have none.")] = False
+    click: Annotated[
+        str, Option(metavar="X,Y;...", help="Select the object at this point, in pixels or %.")
+    ] = ""
+    avoid: Annotated[str, Option(metavar="X,Y;...", help="Points that are not on the object.")] = ""
+    box: Annotated[str, Option(metavar="L,T,R,B", help="Select the object in this box.")] = ""
+    on: Annotated[str, Option(metavar="VIEW", help="The view that --click and --box are on.")] = ""
+
+    @property
+    def has_points(self) -> bool:
+        return bool(self.click or self.avoid or self.box)
+
+
+@dataclass(frozen=True)
+class SplatOptions:
+    """The splat and the output"""
+
+    splat: Splat = None
+    base_steps: Steps = None
+    epochs: Epochs = FinetuneSettings.epochs
+    schedule: Schedule = FinetuneSettings.schedule
+    geometry: Geometry = FinetuneSettings.geometry
+    sparse: Sparse = None
+    full_size: Annotated[bool, Option(help="Save the views at the photos' own resolution.")] = False
+
+
+@dataclass(frozen=True)
+class OrbitOptions:
+    """Photographing a splat that has no photos"""
+
+    up: Annotated[str, Option(metavar="X,Y,Z", help="Which way is up, such as -y.")] = "auto"
+    placement: Annotated[
+        CameraPlacement, Option(help="Cameras around an object, or inside a room.")
+    ] = OrbitSettings.placement
+    centre: Annotated[str, Option(metavar="X,Y,Z", help="The point that they look at.")] = "auto"
+    radius: Annotated[float | None, Option(help="Their distance from that point.")] = None
+    elevation: Annotated[
+        float | None, Option(help="Put them on one ring, this many degrees high.")
+    ] = None
+
+    def settings(self, source: Path, count: int | None = None) -> OrbitSettings:
+        return OrbitSettings(
+            count=count or OrbitSettings.count,
+            placement=self.placement,
+            up=parse_vector(self.up),
+            centre=parse_vector(self.centre),
+            radius=self.radius,
+            elevation=self.elevation,
+            usual_up=usual_up(format_of(source)),
+        )

@@ -12,12 +12,12 @@ from ..evaluation.charts import plot
 from ..evaluation.held_out import split
 from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
 from ..files import require_unused, staged
-from ..matching.choosing import MatcherName, matcher_needs, picture_matcher
-from ..matching.depth import match_by_depth
-from ..matching.matches import match_views
+from ..job import find_matches
+from ..matching.choosing import MatcherName, matcher_needs
 from ..splats.files import read_splat
 from ..splats.training import train_splat
 from . import options as o
+from .loading import edits_in, read, terminal_host
 
 
 def evaluate(
@@ -44,17 +44,22 @@ def evaluate(
     """Score how well edited views agree, and how much of an edit they are, as JSON."""
     if out:
         require_unused(out)
-    host = o.terminal_host()
-    settings = EvaluationSettings(held_out, steps, features, source_caption, target_caption)
+    host = terminal_host()
+    settings = EvaluationSettings(
+        held_out=held_out,
+        steps=steps,
+        features=features,
+        source_caption=source_caption,
+        target_caption=target_caption,
+    )
     (settings.needs + matcher_needs(matcher)).require(host)
-    views = o.edits_in(edited, o.read(capture, held_out or matcher == "depth" or bool(splat)), size)
+    views = edits_in(edited, read(capture, held_out or matcher == "depth" or bool(splat)), size)
     photos, shown = views.unedited or views, read_splat(splat, host) if splat else None
     evaluator = Evaluator(settings, host)
-    if matcher != "depth":
-        matches = match_views(photos, picture_matcher(matcher, host), host)
-    else:  # through the splat that the held-out scores need anyway
+    base = None
+    if matcher == "depth":  # through the splat that the held-out scores need anyway
         base = train_splat(split(photos)[0] if held_out else photos, host, steps)
-        matches = match_by_depth(photos, base, host)
+    matches = find_matches(photos, matcher, host, splat=base)
     report = evaluator(views, matches, shown)
     if out:
         with staged(out) as draft:

@@ -20,8 +20,8 @@ from ..host import Host, gradients
 from ..locating import locate
 from ..memory import Retries
 from ..perceptual import Perceptual
-from ..store import Tensors, digest
-from .orders import Order, unseen_in, wanted_in, within_bounds
+from ..store import digest
+from .request import EditRequest, EditResult, unseen_in, wanted_in, within_bounds
 
 _BATCH = 4
 _THRIFT = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
@@ -36,7 +36,7 @@ def view_seed(seed: int, view: View) -> int:
 
 @dataclass(frozen=True)
 class Task:
-    order: Order
+    order: EditRequest
     setup: Setup
     target: Target | None
     skip: float  # the share of the steps
@@ -62,16 +62,16 @@ class BatchEditor:
         """None if the model does not edit this view."""
         return self.editor.key(view) if isinstance(self.editor, PerView) else ""
 
-    def batches(self, orders: list[Order]) -> list[list[Task]]:
+    def batches(self, orders: list[EditRequest]) -> list[list[Task]]:
         """Those that the model can take together."""
         groups: dict[object, list[Task]] = {}
         for number, task in enumerate(map(self._task, orders)):
             alike = (id(task.setup.sampler), task.setup.placement.canvas, task.target is None)
-            groups.setdefault((alike, task.skip, task.seed_steps and number), []).append(task)
+            own_batch = number if task.seed_steps else None  # a seed is optimised alone
+            groups.setdefault((alike, task.skip, own_batch), []).append(task)
         return [g[at : at + _BATCH] for g in groups.values() for at in range(0, len(g), _BATCH)]
 
-    def __call__(self, tasks: list[Task]) -> list[Tensors]:
-        """For each of a batch: its "image", and its "detail", as a Target has it."""
+    def __call__(self, tasks: list[Task]) -> list[EditResult]:
         made = self._retries(lambda thrift: self._edit(tasks, thrift))
         self.fingerprint = self.fingerprint or digest(*self._trace)
         return made
@@ -80,13 +80,13 @@ class BatchEditor:
     def perceptual(self) -> Perceptual:
         return Perceptual(self.host)
 
-    def _edit(self, tasks: list[Task], thrift: int) -> list[Tensors]:
+    def _edit(self, tasks: list[Task], thrift: int) -> list[EditResult]:
         self._trace = []
         parts = [tasks] if thrift == 1 else [[task] for task in tasks]
         latents = torch.cat([self._sample(part, thrift) for part in parts]).split(1)
         return [self._finish(*pair) for pair in zip(tasks, latents, strict=True)]
 
-    def _task(self, order: Order) -> Task:
+    def _task(self, order: EditRequest) -> Task:
         view, editor, settings = order.view, self.editor, self.settings
         if isinstance(editor, PerView):
             setup = editor.setup(view)
@@ -94,7 +94,7 @@ class BatchEditor:
             setup = Setup(editor, placement_for(view, editor.size, editor.codec.multiple))
         if not order.neighbours or settings.is_off:
             return Task(order, setup, None, 0, 0)
-        seed_steps = settings.seed_steps or setup.seed_only * SEED_STEPS[settings.mode]
+        seed_steps = settings.seed_steps or (SEED_STEPS[settings.mode] if setup.seed_only else 0)
         if settings.mode == "paper":
             return Task(order, setup, None, 0, seed_steps)
         target = warped_target(view.image(), order.neighbours, order.draft)
@@ -158,7 +158,7 @@ class BatchEditor:
         """It acts at every step, so a little of it goes a long way."""
         return self.settings.consistency**3
 
-    def _finish(self, task: Task, latent: Tensor) -> Tensors:  # [1, C, h, w]
+    def _finish(self, task: Task, latent: Tensor) -> EditResult:  # [1, C, h, w]
         view, target, codec = task.order.view, task.target, task.setup.sampler.codec
         if target and self.settings.refine:
             decode, loss = codec.draft_decoder(latent), self._loss(task, 1)
@@ -176,4 +176,4 @@ class BatchEditor:
             placement = locate(canvas, photo, [placement], 1 - rule)[0]
         image = placement.laid_over(canvas, photo).lerp(target.image if target else photo, rule)
         detail = placement.coverage().maximum(rule) * (target.detail if target else 1)
-        return {"image": within_bounds(view, image), "detail": detail}
+        return EditResult(within_bounds(view, image), detail)

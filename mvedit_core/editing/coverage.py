@@ -12,12 +12,8 @@ _WORTH_PAINTING = 0.02  # of a view
 
 def coverage(edited: Views, matches: Matches) -> dict[str, Any]:
     """Each view's unseen share, and the best next anchor. Empty if no view had to follow others."""
-    shares = np.array(
-        [
-            float(view.layers()["unseen"].mean()) if "unseen" in view.read() else np.nan
-            for view in edited
-        ]
-    )
+    maps = (view.layers().unseen for view in edited)
+    shares = np.array([np.nan if unseen is None else float(unseen.mean()) for unseen in maps])
     if np.isnan(shares).all():
         return {}
     shares = np.nan_to_num(shares)

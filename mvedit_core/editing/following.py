@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.views import View
 from ..guidance.target import Neighbour, warped_target
-from ..images import resize, sample
-from ..store import Tensors
-from .orders import Order, unseen_in, wanted_in, within_bounds
+from ..images import fit_affine, resize, sample
+from .request import EditRequest, EditResult, unseen_in, wanted_in, within_bounds
 
 _CHANGED = 0.03  # of a pixel's colour
 _SURE, _OTHER_COLOUR = 0.6, 0.25
@@ -38,9 +36,7 @@ class Look:
             weight.sum() + 1e-9
         )
         reach = float(((changed - _LOCAL) / (_GLOBAL - _LOCAL)).clamp(0, 1))
-        terms = F.pad(colours, (0, 1), value=1.0)
-        ridge = (1e-4 * weight.sum() + 1e-9) * torch.eye(4)
-        matrix = torch.linalg.solve((weight * terms).T @ terms + ridge, (weight * terms).T @ change)
+        matrix = fit_affine(colours, change, weight, ridge=1e-4 * weight.sum() + 1e-9)
         return cls(reach * matrix.float(), reach)
 
     def on(self, photo: Tensor) -> Tensor:  # [3, H, W]
@@ -56,23 +52,26 @@ def _beyond_doubt(photo: Tensor, neighbour: Neighbour) -> Neighbour:  # [3, H, W
     return replace(neighbour, match=replace(match, confidence=match.confidence * is_sure))
 
 
-def followed(order: Order, look: Look) -> Tensors:
-    """What is only guessed is "unseen", and has no "detail", so that no later view takes it."""
+def followed(order: EditRequest, look: Look) -> EditResult:
+    """What is only guessed is unseen, and has no detail, so that no later view takes it."""
     photo = order.view.image()
     neighbours = [n if look.reach else _beyond_doubt(photo, n) for n in order.neighbours]
     target = warped_target(photo, neighbours, look.on(photo), look.reach, stretched=True)
-    return {
-        "image": within_bounds(order.view, target.image),
-        "detail": target.detail * (2 * target.trust - 1).clamp(0, 1),
-        "unseen": unseen_in(order.view, target.trust),
-    }
-
-
-def harmonized(order: Order, own: Tensors, consistency: float) -> Tensors:
-    """The view keeps its `own` edit where it is the first to see something."""
-    draft = own["image"]
-    target = warped_target(
-        order.view.image(), order.neighbours, draft, radius=max(1, max(draft.shape) // _SEAM)
+    return EditResult(
+        within_bounds(order.view, target.image),
+        target.detail * (2 * target.trust - 1).clamp(0, 1),
+        unseen_in(order.view, target.trust),
     )
+
+
+def harmonized(
+    order: EditRequest,
+    draft: Tensor,  # [3, H, W]
+    detail: Tensor,  # [1, H, W], the draft's
+    consistency: float,
+) -> EditResult:
+    """The view keeps its draft where it is the first to see something."""
+    radius = max(1, max(draft.shape) // _SEAM)
+    target = warped_target(order.view.image(), order.neighbours, draft, radius=radius)
     image = within_bounds(order.view, draft.lerp(target.image, consistency))
-    return {"image": image, "detail": target.detail * own["detail"].maximum(target.trust)}
+    return EditResult(image, target.detail * detail.maximum(target.trust))

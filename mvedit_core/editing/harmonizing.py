@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from ..capture.record import EditRecord, ViewRecord
 from ..capture.views import Views
 from ..guidance.consensus import best_seen
 from ..guidance.settings import GuidanceSettings
@@ -12,11 +13,12 @@ from ..host import Host
 from ..matching.matches import Matches, match_views
 from ..store import Scratch
 from .loop import Loop, edit_views
-from .orders import fitted, within_bounds
 from .plan import plan_edit
+from .request import fitted, within_bounds
 
 _LEAD = 0.3  # of the first key view over the last
 _RIVALS = 8
+_LEAST_OVERLAP = 0.02  # of a key view. With less, another key is not worth matching
 
 
 @torch.no_grad()
@@ -34,11 +36,23 @@ def harmonize_views(
     if len(places := sorted(views.places_of(drafts) | views.places_of(anchors))) < len(views):
         some = match_views(matches.views.subset(places), matches.matcher, host)
         finished = harmonize_views(views.subset(places), some, drafts, host, settings, anchors)
-        return edit_views(views, matches, None, host, settings, anchors=finished)
+        edited = edit_views(views, matches, None, host, settings, anchors=finished)
+        return _with_records_of(finished, edited)
+    keys = None
     if not (anchors or settings.reshape):
-        anchors = _agreed_keys(views, matches, drafts, host, settings.consistency)
-    plan = plan_edit(views, matches, host, settings, anchors)
-    return Loop(plan, host, settings, None, views.places_of(drafts)).run()
+        keys = _agreed_keys(views, matches, drafts, host, settings.consistency)
+    plan = plan_edit(views, matches, host, settings, anchors or keys)
+    edited = Loop(plan, host, settings, None, views.places_of(drafts)).run()
+    return _with_records_of(keys, edited) if keys else edited
+
+
+def _with_records_of(first: Views, edited: Views) -> Views:
+    """Views that a first pass finished are anchors to the second, but not to the user."""
+    assert first.edit
+    assert edited.edit
+    views = {**edited.edit.views, **first.edit.views}
+    in_order = {name: views[name] for name in (*first.edit.views, *edited.edit.views)}
+    return replace(edited, edit=replace(edited.edit, views=in_order))
 
 
 def _agreed_keys(
@@ -50,27 +64,18 @@ def _agreed_keys(
     for key in host.progress.track("Comparing key views", keys):
         view, shares = views[key], matches.overlap[key]
         rivals = sorted(
-            (other for other in keys if shares[other] > 0.02), key=lambda n: -shares[n]
+            (other for other in keys if shares[other] > _LEAST_OVERLAP), key=lambda n: -shares[n]
         )[:_RIVALS]
         others = []
         for other in rivals:
-            theirs = fitted(given[other], views[other])
-            others.append(
-                Neighbour(
-                    views[other].image(),
-                    theirs["image"],
-                    matches.between(key, other),
-                    theirs["detail"],
-                )
-            )
+            image, detail = fitted(given[other], views[other])
+            match = matches.between(key, other)
+            others.append(Neighbour(views[other].image(), image, match, detail))
         leads = [
             _LEAD * (keys.index(key) - keys.index(other)) / (len(keys) - 1) for other in rivals
         ]
-        own = fitted(given[key], view)
-        image = own["image"].lerp(best_seen(view.image(), own["image"], others, leads), consistency)
-        agreed.append(
-            view.with_layers(
-                {"image": within_bounds(view, image), "unseen": 1 - own["detail"]}, scratch
-            )
-        )
-    return replace(views, items=tuple(agreed), unedited=None)
+        own, detail = fitted(given[key], view)
+        image = own.lerp(best_seen(view.image(), own, others, leads), consistency)
+        agreed.append(view.with_edit(within_bounds(view, image), 1 - detail, scratch))
+    record = EditRecord(agree=True, views={view.name: ViewRecord("key") for view in agreed})
+    return replace(views, items=tuple(agreed), unedited=None, edit=record)

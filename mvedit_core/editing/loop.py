@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
+from ..capture.record import EditRecord, ViewRecord
 from ..capture.views import View, Views, evenly
 from ..guidance.sampling import Editor, PerView
 from ..guidance.settings import GuidanceSettings
@@ -24,8 +25,8 @@ from ..matching.sky import CELL, reached
 from ..store import Scratch, Tensors, digest, prefixed, under
 from .batch import BatchEditor, Task
 from .following import Look, followed, harmonized
-from .orders import Order, fitted, wanted_in
 from .plan import Plan, plan_edit
+from .request import EditRequest, EditResult, fitted, wanted_in
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
 _EXAMPLES = 16  # finished views from which an edit's look is taken
@@ -70,6 +71,7 @@ class Loop:
         self.host, self.settings, self.model, self.drafts = host, settings, model, drafts
         self.edited: dict[int, View] = {}
         self._details: dict[int, Callable[[], Tensors]] = {}
+        self._keys: dict[int, str] = {}  # of each finished view's photo, edit and detail
         self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
         self._scratch = Scratch(host.temporary_folder)
 
@@ -77,7 +79,7 @@ class Loop:
         views, progress = self.views, self.host.progress
         progress.update("Editing", 0, len(views))
         for index, anchor in self.plan.anchors.items():
-            self._keep(index, fitted(anchor, views[index]))
+            self._keep(index, EditResult(*fitted(anchor, views[index])))
         try:
             for wave in self.plan.waves():
                 self._edit(wave)
@@ -85,7 +87,17 @@ class Loop:
             if self.matches:
                 self.matches.matcher.release()
         edited = tuple(map(self._weighted, progress.track("Weighing views", range(len(views)))))
-        return replace(views, items=edited, unedited=views.unedited or views)
+        return replace(views, items=edited, unedited=views.unedited or views, edit=self._record())
+
+    def _record(self) -> EditRecord:
+        views, plan = self.views, self.plan
+        records = {views[index].name: ViewRecord("anchor") for index in plan.anchors}
+        for step in plan.steps:
+            is_key = step.is_key and bool(self.drafts or self._is_modelled(step))
+            guides = tuple(views[other].name for other in step.neighbours)
+            records[views[step.view].name] = ViewRecord("key" if is_key else "follower", guides)
+        agree = bool(self._confirmed or (plan.anchors and self.matches))
+        return EditRecord(agree=agree, reshaped=self.settings.reshape, views=records)
 
     def _edit(self, steps: list[Step]) -> None:
         orders = {step: self._order(step) for step in steps}
@@ -104,15 +116,12 @@ class Loop:
         view = self.views[step.view]
         return bool(self.model and self.model.key(view) is not None and wanted_in(view).any())
 
-    def _without_model(self, step: Step, order: Order) -> Tensors:
+    def _without_model(self, step: Step, order: EditRequest) -> EditResult:
         if not wanted_in(order.view).any():
-            return {"image": order.view.image()}
+            return EditResult(order.view.image())
         if self.drafts:
-            return harmonized(
-                order,
-                fitted(self.drafts[step.view], self.views[step.view]),
-                self.settings.consistency,
-            )
+            draft, detail = fitted(self.drafts[step.view], self.views[step.view])
+            return harmonized(order, draft, detail, self.settings.consistency)
         return followed(order, self._look)
 
     @cached_property
@@ -121,12 +130,12 @@ class Loop:
         chosen = (finished[place] for place in evenly(len(finished), _EXAMPLES))
         return Look.of((self.views[index], self.edited[index]) for index in chosen)
 
-    def _from_model(self, orders: list[Order]) -> Iterator[tuple[View, Tensors]]:
+    def _from_model(self, orders: list[EditRequest]) -> Iterator[tuple[View, EditResult]]:
         for tasks in self.model.batches(orders) if self.model else ():
             kept = self._cached(tasks)
             for number, task in enumerate(tasks):
                 made = under(str(number), kept)
-                yield task.order.view, made | {"image": made["image"] / 255}
+                yield task.order.view, EditResult(made["image"] / 255, made["detail"])
 
     def _cached(self, tasks: list[Task]) -> Tensors:
         """The first views are always made afresh, as only they can tell which model this is."""
@@ -136,7 +145,10 @@ class Loop:
         def build() -> Tensors:
             kept: Tensors = {}
             for number, made in enumerate(model(tasks)):
-                kept |= prefixed(str(number), made | {"image": to_bytes(made["image"])})
+                assert made.detail is not None
+                kept |= prefixed(
+                    str(number), {"image": to_bytes(made.image), "detail": made.detail}
+                )
             return kept
 
         if model.fingerprint:
@@ -147,10 +159,10 @@ class Loop:
         self._forecast((time.monotonic() - start) / len(tasks))
         return kept
 
-    def _inputs(self, order: Order, model: BatchEditor) -> list[object]:
-        parts = [(n.photo, n.edited, n.detail, *vars(n.match).values()) for n in order.neighbours]
+    def _inputs(self, order: EditRequest, model: BatchEditor) -> list[object]:
+        """The keys of all that the view's edit depends on, so that no neighbour is hashed again."""
         own = (order.view.key, order.view.stem, order.is_key, order.draft, model.key(order.view))
-        return [*own, *(part for each in parts for part in each)]
+        return [*own, *(neighbour.key for neighbour in order.neighbours)]
 
     def _forecast(self, seconds: float) -> None:
         if left := sum(map(self._is_modelled, self.plan.steps)) - 1:
@@ -159,12 +171,13 @@ class Loop:
                 f"model edits take {tqdm.format_interval(left * seconds)}."
             )
 
-    def _keep(self, index: int, made: Tensors) -> None:
-        detail = {"detail": made.pop("detail")} if "detail" in made else {}
-        self.edited[index] = self.views[index].with_layers(made, self._scratch)
+    def _keep(self, index: int, made: EditResult) -> None:
+        detail = {} if made.detail is None else {"detail": made.detail}
+        self.edited[index] = self.views[index].with_edit(made.image, made.unseen, self._scratch)
         self._details[index] = self._scratch.keep(f"detail-{index}", detail)
+        self._keys[index] = digest(self.views[index].key, self.edited[index].key, made.detail)
         self.host.progress.update("Editing", len(self.edited), len(self.views))
-        self.host.progress.preview(made["image"])
+        self.host.progress.preview(made.image)
 
     def _weighted(self, index: int) -> View:
         """Content that no other view confirms weighs less in the splat, where it would float."""
@@ -173,18 +186,18 @@ class Loop:
             return view
         cells = torch.ones(1, 1, 1) if index in self.plan.anchors else self._confirmed[index]
         confirmed = resize(cells.float(), view.camera.width, view.camera.height)
-        confirmed = confirmed * (1 - view.layers().get("unseen", 0))
-        return view.with_layers(
-            {"weight": _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed}, self._scratch
-        )
+        layers = view.layers()
+        confirmed = confirmed * (1 - layers.or_zeros(layers.unseen))
+        weight = _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed
+        return view.with_layers(replace(layers, edit_weight=weight), self._scratch)
 
     def _confirm(self, index: int, cells: Tensor) -> None:  # [1, h, w]
         self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
 
-    def _order(self, step: Step) -> Order:
+    def _order(self, step: Step) -> EditRequest:
         view, matches = self.views[step.view], self.matches
         if matches is None or not step.neighbours:
-            return Order(view, [], step.is_key)
+            return EditRequest(view, [], step.is_key)
         if (draft := self._draft(step)) is None:
             found = [
                 (self.views[n].image(), matches.between(step.view, n)) for n in step.neighbours
@@ -195,18 +208,19 @@ class Loop:
             found = [
                 (None, self._edit_matcher.match(drafted, self.edited[n])) for n in step.neighbours
             ]
-        neighbours = [
-            Neighbour(photo, self.edited[n].image(), match, self._details[n]().get("detail"))
-            for n, (photo, match) in zip(step.neighbours, found, strict=True)
-        ]
-        return Order(view, neighbours, step.is_key, draft)
+        neighbours = []
+        for other, (photo, match) in zip(step.neighbours, found, strict=True):
+            detail = self._details[other]().get("detail")
+            key = digest(self._keys[other], matches.key(step.view, other))
+            neighbours.append(Neighbour(photo, self.edited[other].image(), match, detail, key))
+        return EditRequest(view, neighbours, step.is_key, draft)
 
     def _draft(self, step: Step) -> Tensor | None:  # [3, H, W]
         """The view as it is edited alone, if the matches are to come from that."""
         if self.settings.reshape and self.drafts:
-            return fitted(self.drafts[step.view], self.views[step.view])["image"]
+            return fitted(self.drafts[step.view], self.views[step.view])[0]
         if self.settings.reshape and self._is_modelled(step):
-            return next(self._from_model([Order(self.views[step.view], [], True)]))[1]["image"]
+            return next(self._from_model([EditRequest(self.views[step.view], [], True)]))[1].image
         return None
 
     @cached_property

@@ -12,8 +12,8 @@ from ..host import Host
 from ..matching.matches import Matches
 from ..store import Scratch
 from .batch import BatchEditor
-from .orders import Order, wanted_in
 from .plan import plan_edit
+from .request import EditRequest, wanted_in
 
 
 @torch.no_grad()
@@ -33,8 +33,8 @@ def try_seeds(
     scratch, tries = Scratch(host.temporary_folder), []
     for seed in host.progress.track("Trying seeds", seeds):
         model = BatchEditor(sampler, host, settings, seed)
-        (made,) = model(*model.batches([Order(view, [], is_key=True)]))
-        tries.append(view.with_image(made["image"], scratch))
-        host.progress.preview(made["image"])
+        (made,) = model(*model.batches([EditRequest(view, [], is_key=True)]))
+        tries.append(view.with_edit(made.image, None, scratch))
+        host.progress.preview(made.image)
     photos = replace(views, items=(view,) * len(tries))
-    return replace(views, items=tuple(tries), unedited=photos)
+    return replace(views, items=tuple(tries), unedited=photos, edit=None)

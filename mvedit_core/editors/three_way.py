@@ -7,7 +7,7 @@ from torch import Tensor
 from ..errors import MVEditError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SamplerSettings:
     """The paper's values (appendix B)."""
 

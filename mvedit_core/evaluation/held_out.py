@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from ..capture.views import Views, as_shown
+from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
 from ..images import psnr
@@ -28,8 +28,8 @@ def render_scores(splat: Gaussians, views: Views, host: Host) -> dict[str, float
     lpips, rows = Perceptual(host), []
     for canvas, view in zip(render(splat, views.cameras, host), views, strict=True):
         layers = view.layers()
-        target, image = layers["image"], as_shown(canvas[:3], canvas[3:], layers)
-        image = target.lerp(image, layers.get("mask", 1))
+        target, image = layers.image, layers.on_background(canvas[:3], canvas[3:])
+        image = target.lerp(image, layers.product(layers.training_weight))
         distance = lpips(image[None], target[None])
         rows.append((psnr((image - target) ** 2), float(ssim(image, target)), float(distance)))
     return dict(zip(("psnr", "ssim", "lpips"), map(fmean, zip(*rows, strict=True)), strict=True))

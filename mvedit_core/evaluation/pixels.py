@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..capture.views import View, Views
-from ..images import box_blur, psnr, sample
+from ..images import box_blur, fit_affine, psnr, sample
 from ..matching.match import Match
 
 SURE = 0.5  # the confidence of a match that is scored
@@ -33,10 +33,10 @@ def guards(photos: Views, edited: Views) -> dict[str, float]:
     rows = []
     for before, after in zip(photos, edited, strict=True):
         photo, edit = before.image(), after.image()
-        colours = torch.cat([photo, torch.ones_like(photo[:1])]).flatten(1).T.double()
-        wanted = edit.flatten(1).T.double()
-        tint = torch.linalg.pinv(colours.T @ colours) @ (colours.T @ wanted)
-        residuals = (edit - photo, wanted - colours @ tint, edit - box_blur(edit, 1))
+        colours, wanted = photo.flatten(1).T.double(), edit.flatten(1).T.double()
+        tint = fit_affine(colours, wanted)
+        tinted = colours @ tint[:3] + tint[3]
+        residuals = (edit - photo, wanted - tinted, edit - box_blur(edit, 1))
         rows.append([float(residual.abs().mean()) for residual in residuals])
     means = torch.tensor(rows).mean(0).tolist()
     return dict(zip(("strength", "structure", "sharpness"), means, strict=True))

@@ -40,7 +40,7 @@ _LABELS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvaluationSettings:
     held_out: bool = True  # trains two splats
     steps: int | None = None  # of each; None suits the machine

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.camera import Camera, look_at
-from ..capture.views import Points, View, Views
+from ..capture.layers import Layers
+from ..capture.points import Points
+from ..capture.views import View, Views
 from ..host import Host
 from ..images import to_bytes
 from ..matching.depth import reproject
@@ -78,7 +80,7 @@ def garden_views(host: Host, count: int = VIEWS, size: int = SIZE) -> Views:
     for camera in host.progress.track("Photographing the garden", orbit(count, size)):
         image = photograph(camera)
         name = f"garden_{len(views):03d}.png"
-        views.append(View.from_layers(name, camera, {"image": image}, scratch))
+        views.append(View.from_layers(name, camera, Layers(image), scratch))
         chosen = torch.randperm(image[0].numel(), generator=generator)[: _POINTS // count]
         positions.append(camera.unproject(exact_depth(camera)).flatten(0, 1)[chosen])
         colours.append(to_bytes(image).flatten(1).T[chosen])

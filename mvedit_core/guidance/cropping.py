@@ -11,7 +11,7 @@ _MOST_ENLARGED = 8
 def placement_for(view: View, size: int, multiple: int = 1) -> Placement:
     """The whole view; or, for a small selection, a square around that, at `size` pixels."""
     whole = Placement.padded((view.camera.width, view.camera.height), multiple)
-    selection = view.read().get("selection")
+    selection = view.layers().selection
     if selection is None or not selection.any():
         return whole
     low, high = selection[0].nonzero().flip(1).aminmax(dim=0)

@@ -9,7 +9,7 @@ Mode = Literal["fast", "paper", "off"]
 SEED_STEPS = {"fast": 20, "paper": 30}  # ours, for a model that can be guided in no other way
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PaperSettings:
     # The paper's.
     matches: int = 50_000
@@ -23,7 +23,7 @@ class PaperSettings:
     backward_rate: float = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GuidanceSettings:
     mode: Mode = "fast"
     neighbours: int = NEIGHBOURS

@@ -19,6 +19,7 @@ class Neighbour:
     edited: Tensor  # [3, h, w]
     match: Match  # from the view being edited into this one
     detail: Tensor | None = None  # [1, h, w], from its own Target; None if it was edited alone
+    key: str = ""  # a digest of what all of these were made from
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def warped_target(
     offers = [offer(photo, neighbour) for neighbour in neighbours]
     change, (trust, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
-    for low, high in (_DETAIL, _ANY_DETAIL)[: 1 + stretched]:
+    for low, high in (_DETAIL, _ANY_DETAIL) if stretched else (_DETAIL,):
         for each in offers:
             share = each.trust * ((each.detail - low) / (high - low)).clamp(0, 1) * (1 - trust)
             change += share * (each.image - base)
@@ -56,9 +57,15 @@ def warped_target(
 
 def offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
     """The target, going by one neighbour alone."""
-    match, detail = neighbour.match, density(neighbour.match)
+    detail = density(neighbour.match)
     if neighbour.detail is not None:
-        detail = detail * sample(neighbour.detail, match.warp_ab)
+        detail = detail * sample(neighbour.detail, neighbour.match.warp_ab)
+    return Target(*warp_edit(photo, neighbour), detail)
+
+
+def warp_edit(photo: Tensor, neighbour: Neighbour) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
+    """The neighbour's edit in this view, and the confidence in it."""
+    match = neighbour.match
     trust = (3 * match.confidence[None]).clamp(max=1)
     image = sample(neighbour.edited, match.warp_ab, "bicubic").clamp(0, 1)
     if neighbour.photo is not None:
@@ -66,7 +73,7 @@ def offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
         trust = trust * agreement(photo, before, match.confidence[None])
         image = image + kept_detail(before, image) * (photo - before)
     # Close pinholes, and feather the edges.
-    return Target(image, trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1), detail)
+    return image, trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1)
 
 
 def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]

@@ -61,7 +61,7 @@ class _ThroughDepth(ABC):
         match = self._match(a, b, max(a.camera.width, a.camera.height))
         empty = [self._depth(view)[None] == 0 for view in (a, b)]
         return (
-            with_sky(match, a, b, *empty) if empty[0].any() and "alpha" not in a.read() else match
+            with_sky(match, a, b, *empty) if empty[0].any() and a.layers().alpha is None else match
         )
 
     def _match(self, a: View, b: View, size: int) -> Match:

@@ -55,7 +55,8 @@ class Matches:
         pairs = sorted((step.view, other) for step in steps for other in step.neighbours)
         try:
             for a, b in progress.track("Matching", pairs):
-                self.between(a, b)
+                if not self.store.has(self.key(a, b)):
+                    self.between(a, b)
         finally:
             self.matcher.release()
 

@@ -4,21 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..capture.camera import Camera
+from ..capture.camera import Camera, at_infinity
 from ..capture.views import View
-from ..images import box_blur, normalised, sample
+from ..images import box_blur, sample
 from .match import Match
 
 CELL = 4  # pixels
 _AGREEMENT = 0.05  # of the two photos
 _CONFIDENCE = 0.5
-
-
-def at_infinity(a: Camera, b: Camera) -> Tensor:  # [H, W, 2] normalised; outside if behind b
-    turn = b.intrinsics @ b.world_to_camera[:3, :3] @ a.camera_to_world[:3, :3]
-    rays = a.rays() @ torch.tensor(turn).float().T
-    warp = normalised(rays[..., :2] / rays[..., 2:].clamp(min=1e-6), b.width, b.height)
-    return warp.where(rays[..., 2:] > 0, 2)
 
 
 def reached(match: Match, weight: Tensor, b: Camera) -> Tensor:  # [H, W] -> [1, h, w], coarse

@@ -14,7 +14,6 @@ from ..host import Host
 # What each module is installed as.
 PACKAGES = {
     "av": "av",
-    "bs4": "beautifulsoup4>=4.13",
     "cv2": "opencv-python-headless",
     "diffusers": "diffusers>=0.35",
     "distributed": "dask[distributed]",

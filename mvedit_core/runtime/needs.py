@@ -34,4 +34,6 @@ class Needs:
     def fetch(self, host: Host) -> None:
         if libraries.missing_libraries(self.libraries):
             self.require(host)
+        if "cv2" in self.libraries:
+            libraries.opencv(host)  # it can be installed and still fail to start
         weights.fetch_all(self.weights, host)

@@ -34,14 +34,16 @@ def select_in_views(
         view = views[index]
         mask = _first(sam, view, hint) if hint.mask is None else hint.mask
         mask = resize(mask, view.camera.width, view.camera.height)
-        marked[index] = view.with_layers({"selection": mask}, scratch)
+        marked[index] = view.with_selection(mask, scratch)
     matches = match_views(matches.views, matches.matcher, host, tuple(hints), more_keys=False)
     for step in host.progress.track("Carrying the selection", matches.plan()):
         view = views[step.view]
         inside, known = torch.zeros(2, 1, view.camera.height, view.camera.width)
         for other in step.neighbours:
             match, layers = matches.between(step.view, other), marked[other].layers()
-            carried = sample(torch.cat([layers["image"], layers["selection"]]), match.warp_ab)
+            carried = sample(
+                torch.cat([layers.image, layers.or_zeros(layers.selection)]), match.warp_ab
+            )
             trust = (match.confidence > 0.3) * agreement(
                 view.image(), carried[:3], match.confidence[None]
             )
@@ -49,7 +51,7 @@ def select_in_views(
         selection = _completed(
             sam if refine else None, view, inside / known.clamp(min=1), known.clamp(max=1)
         )
-        marked[step.view] = view.with_layers({"selection": selection}, scratch)
+        marked[step.view] = view.with_selection(selection, scratch)
         host.progress.preview(view.image() * (0.3 + 0.7 * selection))
     return replace(views, items=tuple(marked[number] for number in range(len(views))))
 

@@ -47,7 +47,8 @@ class Hints:
 
 def masks_as_hints(views: Views) -> dict[str, Hints]:
     """By name, for the views that have a selection already."""
-    return {v.name: Hints(mask=v.layers()["selection"]) for v in views if "selection" in v.read()}
+    selections = ((view.name, view.layers().selection) for view in views)
+    return {name: Hints(mask=mask) for name, mask in selections if mask is not None}
 
 
 def _places(text: str, size: tuple[int, int]) -> Tensor:  # [P, 2]

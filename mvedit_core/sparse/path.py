@@ -66,14 +66,15 @@ def camera_path(
         camera = camera.cropped_to(*size) if size else camera
         layers = drawn_at(camera, sources)
         drawn.append(View.from_layers(f"between/{len(drawn):04}.png", camera, layers, scratch))
-        host.progress.preview(layers["image"])
+        host.progress.preview(layers.image)
     return CameraPath(sources, Views(tuple(drawn)))
 
 
 def filled_views(path: CameraPath, host: Host, pictures: Sequence[Tensor] | None = None) -> Views:
     """The sources and the frames, to train on. `pictures` [3, h, w] are a video model's frames."""
     if pictures is None:
-        pictures = [inpainted(view.image(), view.layers()["unseen"]) for view in path.frames]
+        frames = (view.layers() for view in path.frames)
+        pictures = [inpainted(each.image, each.or_zeros(each.unseen)) for each in frames]
     drawn = path.frames[0].image()
     if len(pictures) != len(path.frames) or not same_shape(size_of(pictures[0]), size_of(drawn)):
         raise MVEditError(
@@ -119,7 +120,7 @@ def located_views(sources: Views, pictures: Iterable[Tensor], host: Host) -> Vie
             lost.append(str(number + 1))
             continue
         layers = drawn_at(camera := replace(lens, world_to_camera=solved[0]), sources)
-        layers["image"] = resize(picture, camera.width, camera.height)
+        layers = replace(layers, image=resize(picture, camera.width, camera.height))
         placed.append(View.from_layers(f"between/{number:04}.png", camera, layers, scratch))
     if not placed:
         raise MVEditError("No frame of the video looks like the views. Was it made from them?")

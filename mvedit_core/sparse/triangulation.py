@@ -37,7 +37,10 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
         for index, view in enumerate(host.progress.track("Finding depth", views.items)):
             if read := view.depth or (matches and matches.views[index].depth):
                 depth = (own := read())["depth"]
-                nearness, sure = (1 / depth).where(depth > 0, 0), own.get("sure", depth > 0)
+                if "sure" in own:  # it has been through here before
+                    items.append(replace(view, depth=read))
+                    continue
+                nearness, sure = (1 / depth).where(depth > 0, 0), depth > 0
             elif matches is None:
                 raise MVEditError("These views bring no depth, so they need matches.")
             else:

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.camera import Camera
+from ..capture.layers import Layers
 from ..capture.views import View, Views
 from ..images import sample, spread_out
 from ..matching.depth import reproject
-from ..store import Tensors
 
 _SOURCES = 3
 _SAME_SURFACE = 0.05  # of the depth
@@ -34,8 +34,8 @@ def _depth_at(camera: Camera, view: View, depth: Tensor) -> Tensor:  # [h, w] ->
     return F.interpolate(nearest.view(1, 1, small.height, -1), shape, mode="nearest-exact")[0, 0]
 
 
-def drawn_at(camera: Camera, sources: Views) -> Tensors:
-    """The layers "image"; "unseen", 1 in its grey holes; and "mask", each pixel's weight."""
+def drawn_at(camera: Camera, sources: Views) -> Layers:
+    """The image is grey in its holes, which are marked as unseen."""
     distances = np.array([np.linalg.norm(camera.centre - c.centre) for c in sources.cameras])
     rows = []
     for index in distances.argsort()[:_SOURCES].tolist():
@@ -44,33 +44,23 @@ def drawn_at(camera: Camera, sources: Views) -> Tensors:
         own, layers = view.depth(), view.layers()
         depth = _depth_at(camera, view, own["depth"])
         match = reproject(camera, depth, view.camera, own["depth"], _SAME_SURFACE)
-        sure, usable = sample(
-            torch.cat(
-                [own["sure"][None].float(), layers.get("mask", torch.ones_like(own["depth"][None]))]
-            ),
-            match.warp_ab,
-        )
+        maps = torch.cat([own["sure"][None].float(), layers.product(layers.training_weight)])
+        sure, usable = sample(maps, match.warp_ab)
         closeness = (distances.min() + 1e-9) / (distances[index] + 1e-9)
         weight = match.confidence * usable * (0.1 + sure) * max(closeness**3, 1e-4)
-        rows.append(
-            torch.cat(
-                [
-                    sample(layers["image"], match.warp_ab, "bicubic"),
-                    torch.stack([depth, sure, weight]),
-                ]
-            )
-        )
+        colour = sample(layers.image, match.warp_ab, "bicubic")
+        rows.append(torch.cat([colour, torch.stack([depth, sure, weight])]))
     colours, depths, sure, weights = torch.stack(rows).split([3, 1, 1, 1], dim=1)
     # Only those that show the same surface as the most trusted one are blended.
     best = depths.gather(0, weights.max(0, keepdim=True).indices)
     weights = weights * ((depths - best).abs() <= 2 * _SAME_SURFACE * best)
     total = weights.sum(0)
     image, sure = ((weights * x).sum(0) / total.clamp(min=1e-20) for x in (colours, sure))
-    return {
-        "image": image.where(total > 0, 0.5).clamp(0, 1),
-        "unseen": (total == 0).float(),
-        "mask": (_GUESSED + (1 - _GUESSED) * sure).where(total > 0, _MADE_UP),
-    }
+    return Layers(
+        image.where(total > 0, 0.5).clamp(0, 1),
+        unseen=(total == 0).float(),
+        loss_weight=(_GUESSED + (1 - _GUESSED) * sure).where(total > 0, _MADE_UP),
+    )
 
 
 def inpainted(image: Tensor, holes: Tensor) -> Tensor:  # [3, H, W], [1, H, W]

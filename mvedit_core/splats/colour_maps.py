@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..capture.views import Views, as_shown, evenly
+from ..capture.views import Views, evenly
 from ..host import Host
 from ..images import box_blur, resize
 from ..store import digest
@@ -54,13 +54,13 @@ def map_colours(splat: Gaussians, views: Views, rasteriser: Supersampled, host: 
 
     def maps_of(number: int) -> Tensor:
         layers = views[number].layers()
-        after, weight = layers["image"], layers.get("mask", torch.ones(1))
+        after, weight = layers.image, layers.product(layers.training_weight)
         if views.unedited:
             before = views.unedited[number].image()
         else:
             rendering = rasteriser(on_device, views[number].camera)
-            before = as_shown(rendering.image, rendering.alpha, layers).clamp(0, 1)
-        return local_maps(before.cpu(), after, weight * layers.get("alpha", torch.ones(1)) ** 8)
+            before = layers.on_background(rendering.image, rendering.alpha).clamp(0, 1)
+        return local_maps(before.cpu(), after, weight * layers.product(layers.alpha) ** 8)
 
     photos = views.unedited and views.unedited.key
     key = digest("colour maps", splat.key, views.key, photos, rasteriser.factor)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..capture.views import View, Views, as_shown, evenly
+from ..capture.views import View, Views, evenly
 from ..errors import MVEditError
 from ..host import Host, gradients
 from ..memory import Retries
@@ -25,15 +25,17 @@ from .trainer import COLOURS, RATES, Fit, Schedule
 ScheduleName = Literal["fast", "paper"]
 Geometry = Literal["auto", "frozen", "free", "grow"]
 _GROWTH = 1.25  # of the number of Gaussians
+_ERROR_ALLOWED = 1.3  # times the splat's error on the photos; about 1 dB, which nobody sees
+_COVERED = (0.6, 0.3)  # the alpha at which a pixel starts to count, and how much more makes it full
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FinetuneSettings:
     epochs: int = 20  # the paper's; `fast` stops sooner, unless the geometry grows
     schedule: ScheduleName = "fast"
-    # "auto" freezes a splat that is finer than the views, or for which new colours are enough.
+    # "auto" lets the splat grow if the edit has new shapes. Otherwise it freezes a splat that is
+    # finer than the views, or for which new colours are enough.
     geometry: Geometry = "auto"
-    whole_frames: bool = False  # LPIPS on whole frames even on a CPU, where it sees crops
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def finetune_splat(
     """
     chosen, splat = settings or FinetuneSettings(), splat.to("cpu")
     views, crop = in_frame_of(splat, views, host), _recipe(chosen).cpu_crop
-    on_cpu = host.device.type == "cpu" and not chosen.whole_frames
+    on_cpu = host.device.type == "cpu"
     advice = "Lower the size of the views, or use a splat with fewer Gaussians."
     crops = (crop, crop // 3) if on_cpu else (None, 256, 64)
     with gradients():
@@ -93,9 +95,11 @@ def _finetune(
     selected = _selected(splat, views, rasteriser, host)
     views, recipe = _where_covered(splat, views, rasteriser, host), _recipe(settings)
     is_fast = recipe is _FAST
-    if is_fast and any("weight" in view.read() for view in views):  # they were edited together
+    if is_fast and views.edit and views.edit.agree:
         recipe = _AGREED
     geometry, steps, start = settings.geometry, settings.epochs * len(views), splat
+    if geometry == "auto" and views.edit and views.edit.reshaped:
+        geometry = "grow"
     if geometry == "auto" and rasteriser.factor > 1:
         geometry = "frozen"
     if is_fast:
@@ -142,24 +146,29 @@ def _is_enough(
     for view, photo in zip(views, views.unedited or views, strict=True):
         layers = view.layers()
         drawn = [rasteriser(splat, view.camera) for splat in splats]
-        old, new = (as_shown(r.image, r.alpha, layers).cpu() for r in drawn)
-        weight = layers.get("mask", 1) * layers.get("selection", 1)
-        pairs = ((new, layers["image"]), (old, photo.image()), (old, new))
+        old, new = (layers.on_background(r.image, r.alpha).cpu() for r in drawn)
+        weight = layers.product(layers.training_weight, layers.selection)
+        pairs = ((new, layers.image), (old, photo.image()), (old, new))
         errors.append([float((weight * (a - b) ** 2).mean()) for a, b in pairs])
-    left, usual, change = torch.tensor(errors).mean(0).tolist()
-    if views.unedited is None:  # the usual error is known only if these are the photos themselves
-        usual *= change < left
-    return left < 1.3 * usual + 1e-5
+    remaining_error, usual_error, change = torch.tensor(errors).mean(0).tolist()
+    # Without the photos, the usual error is known only if the views are the photos themselves.
+    # They are not, if the colours have changed by more than the error that remains.
+    if views.unedited is None and change >= remaining_error:
+        usual_error = 0.0
+    return remaining_error < _ERROR_ALLOWED * usual_error + 1e-5
 
 
 def _selected(splat: Gaussians, views: Views, rasteriser: Supersampled, host: Host) -> Tensor:
     """The Gaussians that lie mostly inside the views' selections, [N] bool; without any, all."""
-    marked = views.subset([index for index, view in enumerate(views) if "selection" in view.read()])
+    marked = views.subset(
+        [n for n, view in enumerate(views) if view.layers().selection is not None]
+    )
     if not marked:
         return torch.ones(len(splat), dtype=torch.bool)
 
     def maps_of(number: int) -> Tensor:
-        return marked[number].layers()["selection"]
+        layers = marked[number].layers()
+        return layers.or_zeros(layers.selection)
 
     key = digest("selection", splat.key, marked.key, rasteriser.factor)
     shares = lifted_means(splat, marked, maps_of, rasteriser, host, key, "Lifting the masks")
@@ -177,9 +186,9 @@ def _where_covered(splat: Gaussians, views: Views, rasteriser: Supersampled, hos
 
     def masked(view: View) -> View:
         layers = view.layers()
-        mask = layers.get("mask", torch.ones_like(layers["image"][:1])) * layers.get("weight", 1)
-        if "alpha" not in layers:
-            mask *= ((rasteriser(splat, view.camera).alpha.cpu() - 0.6) / 0.3).clamp(0, 1)
-        return view.with_layers({"mask": mask}, scratch)
+        weight, (least, ramp) = layers.product(layers.training_weight, layers.edit_weight), _COVERED
+        if layers.alpha is None:
+            weight *= ((rasteriser(splat, view.camera).alpha.cpu() - least) / ramp).clamp(0, 1)
+        return view.with_layers(replace(layers, valid=None, loss_weight=weight), scratch)
 
     return replace(views, items=tuple(map(masked, host.progress.track("Covering", views.items))))

@@ -70,7 +70,9 @@ def lifted_means(
 
     def term(number: int) -> Tensor:
         maps, view = maps_of(number), views[number]
-        weighted = torch.cat([maps, torch.ones_like(maps[:1])]) * view.layers().get("mask", 1)
+        layers = view.layers()
+        weight = layers.product(layers.training_weight)
+        weighted = torch.cat([maps, torch.ones_like(maps[:1])]) * weight
         return lift(rasteriser, on_device, view.camera, weighted)
 
     sums = run_resumably(key, stage, len(views), lambda: _Sum(term), host)["total"]

@@ -15,7 +15,7 @@ from .gaussians import Gaussians
 from .rasterisers import own_rasteriser
 from .upright import Y_DOWN, Up, Vector, find_up
 
-Placement = Literal["auto", "around", "inside"]
+CameraPlacement = Literal["auto", "around", "inside"]
 _SAMPLES = 20_000
 _FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the picture
 # The lowest and the highest elevation, in degrees.
@@ -24,12 +24,12 @@ _TURNS = 3
 _MOST_HIDDEN = 0.05  # of a view. A few floaters do not make the cameras move in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OrbitSettings:
     """Whatever is None is worked out from the splat."""
 
     count: int = 48
-    placement: Placement = "auto"
+    placement: CameraPlacement = "auto"
     up: Vector | None = None
     centre: Vector | None = None
     radius: float | None = None  # from the centre to the cameras
@@ -41,7 +41,7 @@ class OrbitSettings:
 class Orbit:
     cameras: list[Camera]
     up: Up
-    placement: Placement
+    placement: CameraPlacement
 
     def __str__(self) -> str:
         where = "around an object" if self.placement == "around" else "inside a room"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..capture.camera import Camera
+from ..capture.layers import Layers
 from ..capture.views import View, Views
 from ..host import Host
 from ..store import Scratch
@@ -24,7 +25,7 @@ def splat_views(splat: Gaussians, cameras: Sequence[Camera], host: Host) -> View
     splat, views = splat.to(rasteriser.device), []
     for camera in host.progress.track("Photographing the splat", cameras):
         drawn = rasteriser(splat, camera)
-        layers = {"image": drawn.image + 1 - drawn.alpha, "alpha": drawn.alpha}
+        layers = Layers(drawn.image + 1 - drawn.alpha, drawn.alpha)
         views.append(View.from_layers(f"view_{len(views):04d}.png", camera, layers, scratch))
     return Views(tuple(views))
 

@@ -47,7 +47,8 @@ class _Solve:
             # The finest errors come from how the views were scaled down, and would be amplified.
             maps = box_blur(maps, 1).lerp(maps, 0.25)
         if turn == 0:
-            weights = view.layers().get("mask", torch.ones(1)).to(maps).expand_as(maps[:1])
+            layers = view.layers()
+            weights = layers.product(layers.training_weight).to(maps)
             maps = torch.cat([maps, weights])
         sums = lift(self.rasteriser, gaussians, view.camera, maps)
         self.errors += sums[:, :3]

@@ -45,14 +45,16 @@ class Schedule:
 def against_target(
     rendering: Rendering, view: View, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:  # render and target, [3, H, W]
-    """Both on one background, and equal wherever the view's mask is 0."""
-    layers = {kind: layer.to(rendering.image.device) for kind, layer in view.layers().items()}
-    image, target = rendering.image, layers["image"]
-    if "alpha" in layers:  # a background that keeps changing cannot be painted into the splat
+    """Both on one background, and equal wherever the view's training weight is 0."""
+    layers = view.layers().map(lambda layer: layer.to(rendering.image.device))
+    image, target, weight = rendering.image, layers.image, layers.training_weight
+    if (
+        layers.alpha is not None
+    ):  # a background that keeps changing cannot be painted into the splat
         background = torch.rand(3, 1, 1, generator=generator).to(image.device)
         image = image + (1 - rendering.alpha) * background
-        target = target + (1 - layers["alpha"]) * (background - 1)
-    return (target.lerp(image, layers["mask"]) if "mask" in layers else image), target
+        target = target + (1 - layers.alpha) * (background - 1)
+    return (image if weight is None else target.lerp(image, weight)), target
 
 
 class Fit:

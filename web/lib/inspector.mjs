@@ -75,7 +75,8 @@ function build(node, element, urlOf, { views, warpSide }) {
     const isMarked = (each) => marked.size > 0 && spellings(each).some((entry) => marked.has(entry));
     isRerolled.checked = isMarked(view);
     const agreement = view.psnr === null ? "overlaps no other" : `${view.psnr.toFixed(1)} dB`;
-    caption.textContent = `${index + 1} of ${views.length} · ${view.name} · turn ${view.turn}${view.isKey ? ", key" : ""} · ${agreement}`;
+    const turn = view.turn && `turn ${view.turn}${view.role === "follower" ? "" : `, ${view.role}`}`;
+    caption.textContent = [`${index + 1} of ${views.length}`, view.name, turn, agreement].filter(Boolean).join(" · ");
     map.draw(index, isMarked);
   }
 

@@ -4,7 +4,7 @@ import { dot, fitted, line, make, pointerIn } from "./dom.mjs";
 const SIDE = 360;
 
 export function overlapMap(views, onPick) {
-  const title = "Views that overlap are joined. Large ones are keys. Yellow is edited first, blue last.";
+  const title = "Views that overlap are joined. Large dots are key views and anchors. Yellow is edited first, blue last.";
   const canvas = make("canvas", { width: SIDE, height: SIDE, className: "mvedit-map", title });
   const places = fitted(views.map((view) => view.place), SIDE, 16);
 
@@ -12,7 +12,7 @@ export function overlapMap(views, onPick) {
   const behind = backdrop.getContext("2d");
   views.forEach((view, a) => view.overlaps.forEach((b) => line(behind, places[a], places[b], "#8884", 1)));
   views.forEach((view, index) => {
-    const radius = (view.isKey ? 8 : 5) * (views.length > 120 ? 0.6 : 1);
+    const radius = (["key", "anchor"].includes(view.role) ? 8 : 5) * (views.length > 120 ? 0.6 : 1);
     dot(behind, places[index], radius, `hsl(${50 + (180 * view.turn) / views.length} 80% 60%)`);
   });
 
