@@ -12,15 +12,15 @@ from mvedit_core.capture.edits import load_edits
 from mvedit_core.capture.loading import read_capture
 from mvedit_core.capture.views import Views, evenly
 from mvedit_core.editing import edit_views, harmonize_views
-from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.evaluation.held_out import split
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.output.showcase import write_sheet
 from mvedit_core.selection.carrying import select_in_views
 from mvedit_core.selection.hints import Hints
-from mvedit_core.showcase import write_sheet
 from mvedit_core.splats.finetuning import finetune_splat
-from mvedit_core.splats.rasterisers import render
+from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.training import train_splat
 
 
@@ -67,8 +67,8 @@ def main(
             canvases = render(tuned, photos.cameras, host)
             drawn: Views = repainted(photos, host, lambda _, each=canvases: next(each)[:3])
             rows[name] = [drawn[index].image() for index in evenly(len(drawn), 6)]
-            cells = [tuning, *guards(photos, drawn).values()]
-        row(name, seconds, *warp_psnr([views], flow), *guards(photos, views).values(), *cells)
+            cells = [tuning, *edit_metrics(photos, drawn).values()]
+        row(name, seconds, *warp_psnr([views], flow), *edit_metrics(photos, views).values(), *cells)
     if sheet:
         write_sheet(rows, sheet)
 

@@ -10,9 +10,9 @@ from footage import degrees_apart, write_video
 from scenes import mean_psnr
 
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.pictures import read_picture
 from mvedit_core.capture.sfm import with_cameras
 from mvedit_core.evaluation.held_out import split
+from mvedit_core.imaging.files import read_picture
 from mvedit_core.splats.training import train_splat
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mvedit_core.host import Host
-from mvedit_core.store import Store
+from mvedit_core.runtime.cache import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 T = TypeVar("T")

@@ -12,12 +12,12 @@ from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
 from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.host import Host
-from mvedit_core.images import box_blur
+from mvedit_core.imaging.operations import box_blur
+from mvedit_core.runtime.cache import Scratch, Store
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.splats.gaussians import Gaussians
-from mvedit_core.splats.rasterisers import choose_rasteriser, render
+from mvedit_core.splats.render.rasterisers import choose_rasteriser, render
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Scratch, Store
 
 
 def main(capture: Path, edited: Path, size: int = 256) -> None:

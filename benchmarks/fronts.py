@@ -16,7 +16,7 @@ from mvedit_core.capture.edits import load_edits
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.host import Host, home
 from mvedit_core.job import Artwork, JobSettings, Stopwatch, run_job
-from mvedit_core.store import Store
+from mvedit_core.runtime.cache import Store
 
 PROMPT = "make it snowy"
 # Each stage, and the nodes of the first_run example that it adds.

@@ -28,14 +28,14 @@ from mvedit_core.garden.scene import garden_views
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.matching.matches import match_views
+from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.roma import RoMaMatcher
+from mvedit_core.runtime.cache import Store
 from mvedit_core.runtime.models import DINOV2_LARGE, ROMA, VGG16
 from mvedit_core.splats import finetuning
 from mvedit_core.splats.files import write_splat
-from mvedit_core.splats.rasterisers import choose_rasteriser
+from mvedit_core.splats.render.rasterisers import choose_rasteriser
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Store
 
 
 def networks(inputs: int = 8, text: int = 768) -> tuple[Any, Any]:
@@ -117,7 +117,7 @@ def main(
     """
     with (
         tempfile.TemporaryDirectory() as name,
-        patch("mvedit_core.perceptual.VGG16", replace(VGG16, sha256=None)),
+        patch("mvedit_core.imaging.perceptual.VGG16", replace(VGG16, sha256=None)),
     ):
         folder = Path(name)
         host = Host(store=Store(folder / "cache"), weight_folders=(folder,))

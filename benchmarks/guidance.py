@@ -16,13 +16,13 @@ from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.practice.networks import INSTRUCTIONS
-from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.runtime.cache import Store
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Store
 
 
 def kinds(patches: int, ablation: bool) -> dict[str, GuidanceSettings]:
@@ -95,7 +95,7 @@ def main(
         "",
         "",
         *warp_psnr([photos], flow),
-        *guards(photos, photos).values(),
+        *edit_metrics(photos, photos).values(),
         "",
         "",
         "",
@@ -117,7 +117,10 @@ def main(
             flops = (
                 sum(passes) / len(photos) * cost["unet"] + encodes * cost["encode"] + cost["decode"]
             )
-            scores = (guards(photos, edited), guards(photos.subset(last), edited.subset(last)))
+            scores = (
+                edit_metrics(photos, edited),
+                edit_metrics(photos.subset(last), edited.subset(last)),
+            )
             rows.append(
                 [
                     seconds / len(photos),

@@ -13,7 +13,7 @@ from spots import transforms
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.host import Host
-from mvedit_core.store import Store
+from mvedit_core.runtime.cache import Store
 
 SIZE = (4000, 3000)
 

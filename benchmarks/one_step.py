@@ -19,9 +19,9 @@ from mvedit_core.guidance.loss import ConsistencyLoss, target_loss
 from mvedit_core.guidance.settings import SEED_STEPS, GuidanceSettings, PaperSettings
 from mvedit_core.guidance.target import Neighbour
 from mvedit_core.host import Host
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.matching.matches import match_views
-from mvedit_core.perceptual import Perceptual
+from mvedit_core.matching.match_set import match_views
 
 
 def tflop(run: Callable[[], object]) -> float:

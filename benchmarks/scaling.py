@@ -10,11 +10,11 @@ from twin import random_gaussians
 
 from mvedit_core.capture.camera import Camera, look_at
 from mvedit_core.host import Host
-from mvedit_core.images import psnr
-from mvedit_core.splats.optimiser import SplatOptimiser
-from mvedit_core.splats.rasterisers import choose_rasteriser, own_rasteriser
-from mvedit_core.splats.rendering import Rasteriser
-from mvedit_core.splats.trainer import RATES
+from mvedit_core.imaging.operations import psnr
+from mvedit_core.splats.optim.loop import LEARNING_RATES
+from mvedit_core.splats.optim.optimiser import SplatOptimiser
+from mvedit_core.splats.render.interface import Rasteriser
+from mvedit_core.splats.render.rasterisers import choose_rasteriser, own_rasteriser
 
 
 def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
@@ -24,7 +24,7 @@ def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
         random_gaussians(count, 3, log_scale=-4.6),
         torch.ones(count, dtype=torch.bool),
     )
-    optimiser = SplatOptimiser(splat.to(rasteriser.device), RATES, everything)
+    optimiser = SplatOptimiser(splat.to(rasteriser.device), LEARNING_RATES, everything)
     del splat
 
     def forward() -> torch.Tensor:
@@ -36,7 +36,7 @@ def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
         optimiser.gaussians.means.grad[0].cpu()
 
     def update() -> None:
-        optimiser.step(dict.fromkeys(RATES, 0.0))
+        optimiser.step(dict.fromkeys(LEARNING_RATES, 0.0))
         optimiser.gaussians.means[0].cpu()
 
     times = np.min([[timed(part)[1] for part in (forward, backward, update)] for _ in range(6)], 0)

@@ -15,10 +15,10 @@ from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.practice.networks import INSTRUCTIONS
 from mvedit_core.garden.scene import garden_views
 from mvedit_core.guidance.settings import GuidanceSettings
-from mvedit_core.showcase import write_sheet
+from mvedit_core.output.showcase import write_sheet
 from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import STEPS, camera_path, filled_views
-from mvedit_core.splats.rasterisers import render
+from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.training import train_splat
 
 

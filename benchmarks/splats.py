@@ -15,7 +15,7 @@ from twin import random_gaussians
 
 from mvedit_core.capture.camera import Camera, look_at
 from mvedit_core.splats.files import write_splat
-from mvedit_core.splats.kernels.cpu import CpuRasteriser
+from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
 
 
 def best(function: Callable[[], object], tries: int) -> float:

@@ -13,9 +13,9 @@ from mvedit_core.editors.loading import load_sampler
 from mvedit_core.garden.scene import garden_views
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.splats.alignment import require_frame
+from mvedit_core.runtime.cache import Store
+from mvedit_core.splats.align.check import require_transform
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Store
 
 
 def main(size: int = 128) -> None:
@@ -26,7 +26,7 @@ def main(size: int = 128) -> None:
         row("Views", "Keys", "Matching, ms a view", "Editing, ms a view", "Peak, GB")
         for count in (35, 100, 350):
             photos = garden_views(host, count, size)
-            require_frame(splat, photos, host)  # whose cost does not depend on the count
+            require_transform(splat, photos, host)  # whose cost does not depend on the count
             matches, matching = timed(match_by_depth, photos, splat, host)
             editing = timed(edit_views, photos, matches, sampler, host)[1]
             on_gpu = host.device.type == "cuda"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from .progress import Progress
-from .store import Store
+from .runtime.cache import Store
+from .runtime.progress import Progress
 
 # Brings a managed model to the device. The host may offload it at any time, to make room for
 # another, so call this before each use.

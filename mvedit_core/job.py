@@ -13,24 +13,24 @@ from .capture.views import Views
 from .editing import edit_views, harmonize_views
 from .editing.trying import try_seeds
 from .editors.loading import load_sampler
-from .files import require_unused, staged
 from .guidance.sampling import Editor
 from .guidance.settings import GuidanceSettings
 from .host import Host
 from .matching.choosing import MatcherName
 from .matching.depth import match_by_depth
-from .matching.matches import Matches, match_views
+from .matching.match_set import Matches, match_views
 from .matching.roma import RoMaMatcher, Scene
+from .output.folder import findings, write_results, write_tries
 from .plan import JobSettings, plan_job
-from .results import findings, write_results, write_tries
+from .runtime.files import require_unused, staged
 from .selection.carrying import select_in_views
 from .selection.hints import Hints
 from .sparse.matching import match_by_flow
 from .sparse.training import train_sparse
-from .splats.alignment import in_frame_of, require_frame
+from .splats.align.check import aligned_to_splat, require_transform
 from .splats.finetuning import finetune_splat
 from .splats.gaussians import Gaussians
-from .splats.rasterisers import choose_rasteriser
+from .splats.render.rasterisers import choose_rasteriser
 from .splats.training import train_splat
 
 REPORT_VERSION = 1
@@ -103,7 +103,7 @@ class _Job:
             photos.require_cameras()
         if splat is not None:
             with timed("aligning"):
-                photos = replace(photos, frames=(require_frame(splat, photos, host),))
+                photos = replace(photos, splat_transforms=(require_transform(splat, photos, host),))
         marked = [view for view in photos if view.name in artwork.hints]
         self.photos = photos
         self.views = photos.covering(settings.max_views, Views((*(artwork.anchors or ()), *marked)))
@@ -145,7 +145,7 @@ class _Job:
         self.sampler = None  # its memory goes to the splat
         splat, cameras = self._fit(list(sets.values())[-1]), views.cameras
         if self.plan.fit == "finetune":
-            cameras = in_frame_of(self.base, self.views, host).cameras
+            cameras = aligned_to_splat(self.base, self.views, host).cameras
         with staged(out) as draft:
             with self.timed("output"):
                 write_results(sets, splat, cameras, draft, host, settings.full_size)

@@ -12,10 +12,10 @@ from .editors.loading import model_needs, require_prompt
 from .editors.three_way import SamplerSettings
 from .errors import MVEditError
 from .guidance.settings import GuidanceSettings
+from .imaging.perceptual import LPIPS_NEEDS
 from .matching.choosing import MatcherName, matcher_needs
 from .matching.flow import FLOW_NEEDS
 from .matching.roma import Scene
-from .perceptual import LPIPS_NEEDS
 from .runtime.needs import Needs
 from .selection.sam import SAM_NEEDS
 from .sparse.path import MOST_VIEWS
@@ -85,7 +85,7 @@ def plan_job(
 ) -> JobPlan:
     sparse = settings.sparse
     if has_splat and sparse:
-        raise MVEditError("The sparse way trains a new splat, so it cannot start from yours.")
+        raise MVEditError("Sparse mode trains a new splat, so it cannot start from yours.")
     if has_splat or photos is not None:
         sparse = not has_splat and is_sparse(sparse, photos or 0)
     matcher = settings.matcher or ("roma" if settings.model else "depth")

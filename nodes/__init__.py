@@ -11,22 +11,21 @@ from . import (
     any_model,
     artwork,
     captures,
-    checks,
     doctor,
     editing,
     exporting,
     inspecting,
     matching,
     rendering,
-    routes,
     scoring,
     selecting,
     sparse,
     splats,
     turbo,
 )
-from .folders import register_folders
-from .status import send_status
+from .support import checks, routes
+from .support.folders import register_folders
+from .support.status import send_status
 
 _MODULES = (
     *(captures, matching, selecting, editing, turbo, any_model, artwork, sparse, splats, rendering),

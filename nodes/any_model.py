@@ -11,14 +11,14 @@ from ..mvedit_core.editing.plan import plan_edit
 from ..mvedit_core.editing.request import wanted_in
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
-from ..mvedit_core.matching.matches import Matches
-from . import widgets as w
-from .checks import validate_queued
-from .codec import ComfyCodec
+from ..mvedit_core.matching.match_set import Matches
+from .adapters.host import comfy_host
+from .adapters.stock_sampling import StockEditor, StockSampler, shown_part
+from .adapters.vae import ComfyVAE
 from .editing import edit_or_try
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket
-from .stock_sampling import StockEditor, StockSampler, shown_part
+from .support import widgets as w
+from .support.checks import validate_queued
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket
 
 ChoiceSocket = io.Custom("MVEDIT_CHOICE")
 _KEYS, _ALL = "key views", "all views"
@@ -39,13 +39,18 @@ class KeyViews(io.ComfyNode):
             node_id="MVEditKeyViews",
             display_name="Key Views",
             category=CATEGORY,
-            description="The views for a large model to edit, as a list for stock nodes to encode.",
+            description="Chooses the views that a large model will edit, and outputs their "
+            "images as a list.",
             has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                MatchesSocket.Input("matches", tooltip="Their matches."),
+                MatchesSocket.Input(
+                    "matches", tooltip="The matches of these views, from a Match Views node."
+                ),
                 io.Combo.Input(
-                    "edit", [_KEYS, _ALL], tooltip="The others follow these, with no model."
+                    "edit",
+                    [_KEYS, _ALL],
+                    tooltip="Which views the model edits. The other views copy the edit from them.",
                 ),
                 w.anchors(),
             ],
@@ -82,7 +87,7 @@ class KeyViews(io.ComfyNode):
 class Sampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        each = "One for each of Key Views' images, or one for all."
+        each = "Give one for each image from Key Views, or one for all of them."
         return io.Schema(
             node_id="MVEditSampler",
             display_name="Edit Views (Any Model)",
@@ -93,13 +98,17 @@ class Sampler(io.ComfyNode):
             inputs=[
                 ChoiceSocket.Input("choice", tooltip="From Key Views."),
                 io.Model.Input("model", tooltip="Any image model, with any LoRAs."),
-                io.Vae.Input("vae", tooltip="The model's."),
+                io.Vae.Input("vae", tooltip="The VAE that belongs to the model."),
                 io.Conditioning.Input("positive", tooltip=each),
                 io.Conditioning.Input("negative", tooltip=each),
                 io.Latent.Input("latent_image", tooltip=f"{each} It sets the size."),
                 w.seed(),
                 io.Int.Input(
-                    "steps", default=20, min=1, max=1000, tooltip="Denoising steps a view."
+                    "steps",
+                    default=20,
+                    min=1,
+                    max=1000,
+                    tooltip="Number of denoising steps for each view.",
                 ),
                 io.Float.Input(
                     "cfg", default=1, min=0, max=100, step=0.1, tooltip="As in KSampler."
@@ -116,12 +125,19 @@ class Sampler(io.ComfyNode):
                     min=0.01,
                     max=1,
                     step=0.01,
-                    tooltip="Below 1 for a model that takes no source picture.",
+                    tooltip="Keep 1 for edit models. Use less for a text-to-image model, such "
+                    "as SDXL.",
                 ),
                 w.consistency(),
-                io.Sampler.Input("sampler", optional=True, tooltip="In place of sampler_name."),
+                io.Sampler.Input(
+                    "sampler",
+                    optional=True,
+                    tooltip="If linked, this is used instead of sampler_name.",
+                ),
                 io.Sigmas.Input(
-                    "sigmas", optional=True, tooltip="In place of the scheduler, steps and denoise."
+                    "sigmas",
+                    optional=True,
+                    tooltip="If linked, this is used instead of scheduler, steps and denoise.",
                 ),
                 w.tries(),
                 w.reshape(),
@@ -144,11 +160,9 @@ class Sampler(io.ComfyNode):
                     "conditioning and latents from Key Views' images, and give one of all else."
                 )
         model = first["model"].clone()
-        codec = ComfyCodec(first["vae"], model)
+        vae = ComfyVAE(first["vae"], model)
         samplers = {
-            view.name: _sampler(
-                model, codec, {name: v[number % len(v)] for name, v in lists.items()}
-            )
+            view.name: _sampler(model, vae, {name: v[number % len(v)] for name, v in lists.items()})
             for number, view in enumerate(choice.chosen)
         }
         settings = GuidanceSettings(
@@ -163,14 +177,14 @@ class Sampler(io.ComfyNode):
 _PER_VIEW = {"positive", "negative", "latent_image", "sigmas", "cfg"}
 
 
-def _sampler(model: Any, codec: ComfyCodec, inputs: dict[str, Any]) -> StockSampler:
+def _sampler(model: Any, vae: ComfyVAE, inputs: dict[str, Any]) -> StockSampler:
     name, sigmas = inputs["sampler_name"], inputs.get("sigmas")
     if sigmas is None:
         schedule = (inputs["steps"], "cpu", name, inputs["scheduler"], inputs["denoise"])
         sigmas = comfy.samplers.KSampler(model, *schedule).sigmas
     sampler = inputs.get("sampler") or comfy.samplers.sampler_object(name)
     given = (inputs[key] for key in ("cfg", "positive", "negative", "latent_image"))
-    return StockSampler(model, codec, sampler, sigmas, *given)
+    return StockSampler(model, vae, sampler, sigmas, *given)
 
 
 NODES = [KeyViews, Sampler]

@@ -1,4 +1,4 @@
-"""Nodes for pictures that were painted or edited elsewhere. None of them needs a model."""
+"""Nodes for images that were painted or edited elsewhere. None of them needs a model."""
 
 import torch
 from comfy_api.latest import io, ui
@@ -9,12 +9,12 @@ from ..mvedit_core.editing import edit_views, harmonize_views
 from ..mvedit_core.editing.coverage import coverage, in_words
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
-from ..mvedit_core.matching.matches import Matches
-from . import folders
-from . import widgets as w
-from .checks import Checked
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in
+from ..mvedit_core.matching.match_set import Matches
+from .adapters.host import comfy_host
+from .support import folders
+from .support import widgets as w
+from .support.checks import Checked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in
 
 
 class PickViews(io.ComfyNode):
@@ -24,7 +24,7 @@ class PickViews(io.ComfyNode):
             node_id="MVEditPickViews",
             display_name="Pick Views",
             category=CATEGORY,
-            description="Splits views into those that are named, and the others.",
+            description="Splits the views into the ones that you name and all the others.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="Edited or unedited views."),
                 w.names("names", "The views to pick."),
@@ -46,12 +46,20 @@ class ImagesToEdits(io.ComfyNode):
             node_id="MVEditImagesToEdits",
             display_name="Images to Edited Views",
             category=CATEGORY,
-            description="Takes pictures as edits of views, and aligns them with their photos.",
+            description="Turns edited images into edited views. Each image is aligned with "
+            "its photo.",
             is_input_list=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                io.Image.Input("images", tooltip="A batch or a list, of any size."),
-                w.names("names", "The views that they are edits of, in order; by default all."),
+                io.Image.Input(
+                    "images",
+                    tooltip="The edited images, as a batch or a list. They can be of any size.",
+                ),
+                w.names(
+                    "names",
+                    "Which views the images show, in order. Leave it empty if there is "
+                    "one image for each view.",
+                ),
             ],
             outputs=[ViewsSocket.Output("edits")],
         )
@@ -110,17 +118,26 @@ class Follow(io.ComfyNode):
             node_id="MVEditFollowAnchors",
             display_name="Follow Anchors",
             category=CATEGORY,
-            description="Carries one or a few finished views to all others, with no model.",
+            description="Copies the edit from a few finished views to all other views. It "
+            "needs no model.",
             has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                MatchesSocket.Input("matches", tooltip="Their matches."),
+                MatchesSocket.Input(
+                    "matches", tooltip="The matches of these views, from a Match Views node."
+                ),
                 ViewsSocket.Input("anchors", tooltip="The finished views. They stay as they are."),
             ],
             outputs=[
                 ViewsSocket.Output("views"),
-                io.Mask.Output("unseen", tooltip="1 on what no anchor sees."),
-                io.String.Output("paint_next", tooltip="The name of the best next anchor, if any."),
+                io.Mask.Output(
+                    "unseen", tooltip="White on the areas that are not visible in any anchor."
+                ),
+                io.String.Output(
+                    "paint_next",
+                    tooltip="The name of the view that is best to paint next. Empty if none is "
+                    "needed.",
+                ),
             ],
         )
 
@@ -146,8 +163,13 @@ class Harmonize(Checked, io.ComfyNode):
             description="Makes views that were edited one by one agree, and keeps their texture.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                MatchesSocket.Input("matches", tooltip="Their matches."),
-                ViewsSocket.Input("edits", tooltip="Views that have none follow those that do."),
+                MatchesSocket.Input(
+                    "matches", tooltip="The matches of these views, from a Match Views node."
+                ),
+                ViewsSocket.Input(
+                    "edits",
+                    tooltip="The edited views. A view that has no edit copies it from the others.",
+                ),
                 w.consistency(),
                 w.anchors(),
                 w.reshape(),

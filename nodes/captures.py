@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from comfy_api.latest import io, ui
 
-from ..mvedit_core.capture.bare import capture_of
+from ..mvedit_core.capture.formats.photos import capture_of
 from ..mvedit_core.capture.loading import MIN_SIZE, load_views, read_capture
-from ..mvedit_core.capture.predicted import predicted_views
+from ..mvedit_core.capture.recovery.predicted import predicted_views
+from ..mvedit_core.capture.recovery.video import SUFFIXES as VIDEO_SUFFIXES
+from ..mvedit_core.capture.recovery.video import read_video
 from ..mvedit_core.capture.sfm import with_cameras
 from ..mvedit_core.capture.stored import Capture
-from ..mvedit_core.capture.video import SUFFIXES as VIDEO_SUFFIXES
-from ..mvedit_core.capture.video import read_video
 from ..mvedit_core.capture.views import Views, evenly
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.garden import scene
-from . import folders
-from . import widgets as w
-from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket, to_batch
+from .adapters.host import comfy_host
+from .support import folders
+from .support import widgets as w
+from .support.sockets import CATEGORY, ViewsSocket, to_batch
 
 _RECOVER, _LEAVE = "recover if missing", "leave missing"
 
@@ -47,7 +47,11 @@ def _loaded(stored: Capture, size: int, cameras: str) -> io.NodeOutput:
 
 
 def _cameras() -> io.Input:
-    tooltip = "A splat needs cameras. Editing with RoMa or flow does not."
+    tooltip = (
+        "Whether to work out the cameras if the capture has none. A splat "
+        "needs cameras. Editing only the images, with RoMa or optical flow, "
+        "does not."
+    )
     return io.Combo.Input(
         "cameras", [_RECOVER, _LEAVE], optional=True, advanced=True, tooltip=tooltip
     )
@@ -60,7 +64,8 @@ class LoadMultiView(io.ComfyNode):
             node_id="LoadMultiView",
             display_name="Load Multi-View Capture",
             category=CATEGORY,
-            description="Loads photos or a video. Cameras are read, or else recovered.",
+            description="Loads photos or a video. If there is no camera file, it works out "
+            "the cameras.",
             has_intermediate_output=True,
             inputs=[
                 io.Combo.Input(
@@ -99,7 +104,11 @@ class RecoverCameras(io.ComfyNode):
             inputs=[
                 w.size(),
                 io.Image.Input("images", optional=True, tooltip="Photos of one scene."),
-                io.Video.Input("video", optional=True, tooltip="A walk around it."),
+                io.Video.Input(
+                    "video",
+                    optional=True,
+                    tooltip="A video in which the camera moves around the scene.",
+                ),
                 _cameras(),
             ],
             outputs=[ViewsSocket.Output("views")],
@@ -134,7 +143,9 @@ class FromDepthAnything(io.ComfyNode):
             category=CATEGORY,
             description="Takes the cameras and depth that Depth Anything 3 predicted.",
             inputs=[
-                io.Custom("DA3_GEOMETRY").Input("geometry", tooltip="From its multiview mode."),
+                io.Custom("DA3_GEOMETRY").Input(
+                    "geometry", tooltip="From Depth Anything 3, run in multiview mode."
+                ),
                 w.size(),
             ],
             outputs=[ViewsSocket.Output("views")],
@@ -159,9 +170,15 @@ class DemoScene(io.ComfyNode):
             category=CATEGORY,
             description="Photographs a generated garden, for trying the pack without a capture.",
             inputs=[
-                io.Int.Input("count", default=scene.VIEWS, min=2, max=400, tooltip="Photos."),
                 io.Int.Input(
-                    "size", default=scene.SIZE, min=MIN_SIZE, max=1024, tooltip="Their width."
+                    "count", default=scene.VIEWS, min=2, max=400, tooltip="Number of photos."
+                ),
+                io.Int.Input(
+                    "size",
+                    default=scene.SIZE,
+                    min=MIN_SIZE,
+                    max=1024,
+                    tooltip="Width of each photo, in pixels.",
                 ),
             ],
             outputs=[ViewsSocket.Output("views")],
@@ -187,12 +204,16 @@ class ViewsToImages(io.ComfyNode):
                     default=0,
                     min=0,
                     max=5000,
-                    tooltip="Take only this many, evenly spread. 0 takes all.",
+                    tooltip="Output only this many views, evenly spread. 0 outputs all of them.",
                 ),
             ],
             outputs=[
                 io.Image.Output("images"),
-                io.Mask.Output("masks", tooltip="0 on padding, and where the capture's masks are."),
+                io.Mask.Output(
+                    "masks",
+                    tooltip="Black on the padding, and on the pixels that the capture's masks "
+                    "hide.",
+                ),
             ],
         )
 

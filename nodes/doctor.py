@@ -3,13 +3,13 @@
 from comfy_api.latest import io, ui
 from comfyui_version import __version__ as comfyui_version
 
-from ..mvedit_core.doctor import diagnose
+from ..mvedit_core.diagnostics.doctor import diagnose
 from ..mvedit_core.editors.three_way import SamplerSettings
 from ..mvedit_core.host import Host
-from .host import comfy_host
-from .ip2p import ComfySampler
-from .practice import load_practice_editor
-from .sockets import CATEGORY
+from .adapters.host import comfy_host
+from .adapters.ip2p import ComfySampler
+from .adapters.practice import load_practice_editor
+from .support.sockets import CATEGORY
 
 
 def _practice_editor(prompt: str, host: Host) -> ComfySampler:

@@ -13,15 +13,15 @@ from ..mvedit_core.editors.three_way import SamplerSettings
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.sampling import Editor
 from ..mvedit_core.guidance.settings import GuidanceSettings, Mode, PaperSettings
-from ..mvedit_core.matching.matches import Matches
-from ..mvedit_core.perceptual import MIN_SIDE
-from ..mvedit_core.showcase import labelled
-from . import widgets as w
-from .checks import PromptChecked
-from .host import comfy_host
-from .ip2p import ComfySampler, Noise
-from .practice import load_practice_editor
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, to_batch
+from ..mvedit_core.imaging.perceptual import MIN_SIDE
+from ..mvedit_core.matching.match_set import Matches
+from ..mvedit_core.output.showcase import labelled
+from .adapters.host import comfy_host
+from .adapters.ip2p import ComfySampler, Noise
+from .adapters.practice import load_practice_editor
+from .support import widgets as w
+from .support.checks import PromptChecked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, to_batch
 
 PaperSocket = io.Custom("MVEDIT_PAPER_SETTINGS")
 
@@ -40,7 +40,10 @@ def edit_or_try(
     if not tries:
         return io.NodeOutput(edit_views(views, matches, editor, host, settings, seed, anchors))
     if anchors:
-        raise MVEditError("Anchors settle the look already. Set tries to 0, or unlink them.")
+        raise MVEditError(
+            "Seeds cannot be previewed with anchors, which already set the "
+            "look. Set tries to 0, or unlink the anchors."
+        )
     tried = try_seeds(views, matches, editor, host, settings, seeds)
     shown = (labelled(view.image(), f"seed {n}") for view, n in zip(tried, seeds, strict=True))
     return io.NodeOutput(
@@ -63,20 +66,43 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
                 io.Vae.Input("vae", tooltip="From the same loader as the model."),
                 ViewsSocket.Input("views", tooltip="The views to edit."),
                 io.String.Input(
-                    "prompt", default=INSTRUCTIONS[0], multiline=True, tooltip="The instruction."
+                    "prompt",
+                    default=INSTRUCTIONS[0],
+                    multiline=True,
+                    tooltip="What to change, such as: make it snowy.",
                 ),
                 w.seed(),
                 io.Combo.Input(
                     "guidance",
                     list(get_args(Mode)),
-                    tooltip="fast: pull each view toward its edited neighbours. paper: the "
-                    "published method, far slower. off: edit each photo alone.",
+                    tooltip="How the views are made to agree. fast: each view follows its "
+                    "edited neighbours. paper: the published method, which is much "
+                    "slower. off: each photo is edited alone.",
                 ),
-                w.setting(SamplerSettings, "steps", 1, 1000, "Denoising steps a view."),
-                w.setting(SamplerSettings, "text_scale", 0, 30, "Higher follows the prompt more."),
-                w.setting(SamplerSettings, "image_scale", 0, 10, "Higher keeps more of the photo."),
                 w.setting(
-                    GuidanceSettings, "neighbours", 1, 8, "Edited views that guide each view.", True
+                    SamplerSettings, "steps", 1, 1000, "Number of denoising steps for each view."
+                ),
+                w.setting(
+                    SamplerSettings,
+                    "text_scale",
+                    0,
+                    30,
+                    "Higher values follow the prompt more closely.",
+                ),
+                w.setting(
+                    SamplerSettings,
+                    "image_scale",
+                    0,
+                    10,
+                    "Higher values keep more of the original photo.",
+                ),
+                w.setting(
+                    GuidanceSettings,
+                    "neighbours",
+                    1,
+                    8,
+                    "Number of edited views that guide each new view.",
+                    True,
                 ),
                 w.consistency(),
                 w.setting(
@@ -84,11 +110,14 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
                     "refine",
                     0,
                     200,
-                    "For fast guidance: steps of LPIPS descent.",
+                    "Extra optimisation steps on each view, with LPIPS. Only for fast "
+                    "guidance. 0 is fastest.",
                     True,
                 ),
                 MatchesSocket.Input(
-                    "matches", optional=True, tooltip="Needed unless guidance is off."
+                    "matches",
+                    optional=True,
+                    tooltip="From a Match Views node. Needed unless guidance is off.",
                 ),
                 PaperSocket.Input(
                     "paper", optional=True, tooltip="Other settings for paper guidance."
@@ -101,8 +130,9 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
                     list(get_args(Noise)),
                     optional=True,
                     advanced=True,
-                    tooltip="Whose random numbers a seed gives: those of ComfyUI's own samplers, "
-                    "or those of the mvedit command. Choose command to repeat its result.",
+                    tooltip="ComfyUI gives the same noise as ComfyUI's own samplers. Choose "
+                    "command to repeat a result of the mvedit command with the same "
+                    "seed.",
                 ),
             ],
             outputs=[ViewsSocket.Output("views")],
@@ -148,19 +178,24 @@ class PaperGuidance(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         settings = [
-            ("matches", 1, 10_000_000, "Matches drawn from each neighbour."),
+            ("matches", 1, 10_000_000, "Number of matches to use from each neighbouring view."),
             (
                 "patches",
                 0,
                 50_000,
-                "How many of them get an LPIPS patch. Most of the time goes here.",
+                "Number of matches that are compared with LPIPS. This takes most of the time.",
             ),
             ("patch_size", MIN_SIDE, 256, "A patch's side, in pixels."),
             ("lpips_weight", 0, 100, "Weight of LPIPS against L1."),
             ("guided_below", 0, 1000, "Guide only at timesteps below this one, of 1,000."),
-            ("backward_steps", 0, 50, "Descent steps on the predicted picture."),
+            (
+                "backward_steps",
+                0,
+                50,
+                "Number of optimisation steps on the predicted image, in each denoising step.",
+            ),
             ("forward_weight", 0, 100, "Weight of the gradient through the model. 0 skips it."),
-            ("backward_rate", 0, 100, "Size of a backward step."),
+            ("backward_rate", 0, 100, "Learning rate of those optimisation steps."),
         ]
         return io.Schema(
             node_id="MVEditPaperSettings",

@@ -6,15 +6,15 @@ from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.capture.writing import write_capture
-from ..mvedit_core.files import staged
+from ..mvedit_core.runtime.files import staged
 from ..mvedit_core.sparse.viewcrafter import write_viewcrafter_input
 from ..mvedit_core.splats.files import FORMATS, usual_up, write_splat
 from ..mvedit_core.splats.framing import frame_splat, framed_alone
 from ..mvedit_core.splats.rotating import rotated, rotation_between
-from .host import comfy_host
-from .saving import listed, new_output, saved, times_lost
-from .sockets import CATEGORY, ViewsSocket, from_splat, orientation_of
-from .viewer import viewer_inputs
+from .adapters.host import comfy_host
+from .support.saving import listed, new_output, saved, times_lost
+from .support.sockets import CATEGORY, ViewsSocket, from_splat, orientation_of
+from .support.viewer import viewer_inputs
 
 _CAPTURE, _FULL_SIZE, _VIEWCRAFTER = _LAYOUTS = [
     "capture",
@@ -25,7 +25,10 @@ _FOR_THE_VIEWER = "Link it to Preview Splat's input of the same name."
 
 
 def _prefix(default: str) -> io.Input:
-    tooltip = "Its place in the output folder. A counter is added."
+    tooltip = (
+        "Folder and name inside ComfyUI's output folder. A number is added, "
+        "so nothing is overwritten."
+    )
     return io.String.Input("filename_prefix", default=default, tooltip=tooltip)
 
 
@@ -45,7 +48,8 @@ class ExportPLY(io.ComfyNode):
                     "format",
                     list(FORMATS),
                     optional=True,
-                    tooltip="ply keeps every value. The others are smaller, and round them.",
+                    tooltip="ply keeps full quality. The other formats are smaller, and round "
+                    "the values.",
                 ),
                 io.Boolean.Input(
                     "upright",
@@ -101,7 +105,9 @@ class SaveCapture(io.ComfyNode):
                 ViewsSocket.Input("views", tooltip="Edited or unedited views."),
                 _prefix("mvedit/capture"),
                 io.Combo.Input(
-                    "layout", _LAYOUTS, tooltip="Full size is the photos' own resolution."
+                    "layout",
+                    _LAYOUTS,
+                    tooltip="What to save. Full size uses the resolution of the original photos.",
                 ),
             ],
         )

@@ -6,14 +6,14 @@ import folder_paths
 from comfy_api.latest import io
 
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.files import staged
-from ..mvedit_core.matching.matches import Matches
-from ..mvedit_core.previews import write_inspection
-from ..mvedit_core.store import digest
-from . import widgets as w
-from .checks import Checked
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket
+from ..mvedit_core.matching.match_set import Matches
+from ..mvedit_core.runtime.cache import digest
+from ..mvedit_core.runtime.files import staged
+from ..mvedit_core.serving.inspector import write_inspection
+from .adapters.host import comfy_host
+from .support import widgets as w
+from .support.checks import Checked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket
 
 
 class Inspect(Checked, io.ComfyNode):
@@ -23,15 +23,20 @@ class Inspect(Checked, io.ComfyNode):
             node_id="MVEditInspect",
             display_name="Inspect Views",
             category=CATEGORY,
-            description="Scrub through an edit, see where it disagrees, and pick views to re-roll.",
+            description="Lets you step through the edited views, see where they disagree, "
+            "and pick views to edit again.",
             is_output_node=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The edited views."),
-                MatchesSocket.Input("matches", tooltip="Those of the unedited views."),
+                MatchesSocket.Input("matches", tooltip="The matches of the unedited views."),
                 w.names("reroll", "The views to edit again; tick them below."),
             ],
             outputs=[
-                ViewsSocket.Output("kept", tooltip="The others, as another sampler's anchors.")
+                ViewsSocket.Output(
+                    "kept",
+                    tooltip="The views that you did not tick. Link them to the anchors of a "
+                    "second sampler.",
+                )
             ],
         )
 

@@ -6,13 +6,13 @@ from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.matching.depth import match_by_depth
-from ..mvedit_core.matching.match import MIN_CONFIDENCE
-from ..mvedit_core.matching.matches import match_views
+from ..mvedit_core.matching.match_set import match_views
 from ..mvedit_core.matching.roma import RoMaMatcher, Scene
+from ..mvedit_core.matching.warp import MIN_CONFIDENCE
 from ..mvedit_core.sparse.matching import match_by_flow
-from .checks import Checked
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat
+from .adapters.host import comfy_host
+from .support.checks import Checked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat
 
 
 class RoMaMatch(Checked, io.ComfyNode):
@@ -22,7 +22,8 @@ class RoMaMatch(Checked, io.ComfyNode):
             node_id="RoMaMatch",
             display_name="Match Views (RoMa)",
             category=CATEGORY,
-            description="Dense matches from RoMa. Its weights download on first use.",
+            description="Finds the same points in different views, with the RoMa model. It "
+            "downloads on first use.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
                 io.Combo.Input(
@@ -35,7 +36,7 @@ class RoMaMatch(Checked, io.ComfyNode):
                     max=0.99,
                     step=0.01,
                     advanced=True,
-                    tooltip="Matches must be more certain than this.",
+                    tooltip="Matches with a lower confidence than this are ignored.",
                 ),
             ],
             outputs=[MatchesSocket.Output("matches")],
@@ -54,13 +55,15 @@ class DepthMatch(io.ComfyNode):
             node_id="MVEditDepthMatch",
             display_name="Match Views (Depth)",
             category=CATEGORY,
-            description="Dense matches through a splat's depth, or the views' own.",
+            description="Finds the same points in different views, from a splat's depth. It "
+            "needs no download.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
                 io.Splat.Input(
                     "splat",
                     optional=True,
-                    tooltip="The unedited splat, unless the views bring depth.",
+                    tooltip="The unedited splat. Not needed if the views come from Depth "
+                    "Anything 3.",
                 ),
             ],
             outputs=[MatchesSocket.Output("matches")],
@@ -78,7 +81,8 @@ class FlowMatch(Checked, io.ComfyNode):
             node_id="MVEditFlowMatch",
             display_name="Match Views (Optical Flow)",
             category=CATEGORY,
-            description="Dense matches between neighbouring views, with no weights and no splat.",
+            description="Finds the same points in nearby views, by optical flow. It needs "
+            "no model and no splat.",
             inputs=[ViewsSocket.Input("views", tooltip="The unedited views.")],
             outputs=[MatchesSocket.Output("matches")],
         )

@@ -1,4 +1,4 @@
-"""Nodes that make pictures of a splat."""
+"""Nodes that make images of a splat."""
 
 from fractions import Fraction
 from typing import get_args
@@ -6,18 +6,18 @@ from typing import get_args
 import torch
 from comfy_api.latest import InputImpl, Types, io, ui
 
-from ..mvedit_core import limits
 from ..mvedit_core.capture.loading import DEFAULT_SIZE, MIN_SIZE
 from ..mvedit_core.capture.tour import FRAME_RATE, FRAMES, tour
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.splats.alignment import near_frame_of
+from ..mvedit_core.runtime import limits
+from ..mvedit_core.splats.align.check import aligned_if_possible
 from ..mvedit_core.splats.framing import best_view
 from ..mvedit_core.splats.orbit import CameraPlacement, OrbitSettings, parse_vector, plan_orbit
-from ..mvedit_core.splats.pictures import depth_maps, splat_views
-from ..mvedit_core.splats.rasterisers import render
+from ..mvedit_core.splats.render.images import depth_maps, splat_views
+from ..mvedit_core.splats.render.rasterisers import render
 from ..mvedit_core.splats.upright import up_of_cameras
-from .host import comfy_host
-from .sockets import CATEGORY, ViewsSocket, from_splat, orientation_of, to_batch
+from .adapters.host import comfy_host
+from .support.sockets import CATEGORY, ViewsSocket, from_splat, orientation_of, to_batch
 
 _SPIRAL = -90  # as an elevation
 
@@ -38,27 +38,31 @@ class SplatToViews(io.ComfyNode):
                     default=OrbitSettings.count,
                     min=1,
                     max=limits.VIEWS.most,
-                    tooltip="Views.",
+                    tooltip="Number of views.",
                 ),
                 io.Int.Input(
                     "size",
                     default=DEFAULT_SIZE,
                     min=MIN_SIZE,
                     max=4096,
-                    tooltip="Their side, in pixels.",
+                    tooltip="Width and height of each view, in pixels.",
                 ),
-                io.String.Input("up", default="auto", tooltip="An axis such as -y, or x,y,z."),
+                io.String.Input(
+                    "up",
+                    default="auto",
+                    tooltip="Which way is up: auto, an axis such as -y, or a direction as x,y,z.",
+                ),
                 io.Combo.Input(
                     "placement",
                     list(get_args(CameraPlacement)),
                     advanced=True,
-                    tooltip="Around an object, or inside a room.",
+                    tooltip="Where the cameras stand: around an object, or inside a room.",
                 ),
                 io.String.Input(
                     "centre",
                     default="auto",
                     advanced=True,
-                    tooltip="What the cameras look at: x,y,z.",
+                    tooltip="The point that the cameras look at: auto, or x,y,z.",
                 ),
                 io.Float.Input(
                     "radius",
@@ -67,7 +71,7 @@ class SplatToViews(io.ComfyNode):
                     max=1e6,
                     step=0.01,
                     advanced=True,
-                    tooltip="Their distance from the centre. 0 suits the splat.",
+                    tooltip="Distance from the cameras to the centre. 0 chooses it automatically.",
                 ),
                 io.Int.Input(
                     "elevation",
@@ -75,7 +79,7 @@ class SplatToViews(io.ComfyNode):
                     min=_SPIRAL,
                     max=89,
                     advanced=True,
-                    tooltip=f"One ring, so many degrees high. {_SPIRAL} is a spiral.",
+                    tooltip=f"Degrees above the horizon, for one ring. {_SPIRAL} is a spiral.",
                 ),
             ],
             outputs=[ViewsSocket.Output("views")],
@@ -108,7 +112,7 @@ class SplatToViews(io.ComfyNode):
         orbit = plan_orbit(gaussians, size, settings, host)
         views = splat_views(gaussians, orbit.cameras, host)
         picture = views[best_view(orbit.cameras)].image().movedim(0, -1)[None]
-        text = f"{orbit} If the picture is not upright, cancel and set up."
+        text = f"{orbit} If the image is not upright, cancel and change up."
         return io.NodeOutput(views, ui=ui.PreviewImage(picture).as_dict() | {"text": [text]})
 
 
@@ -122,18 +126,22 @@ class RenderSplat(io.ComfyNode):
             description="Renders a splat on black, with all of its view-dependent colour.",
             inputs=[
                 io.Splat.Input("splat", tooltip="The splat to render."),
-                ViewsSocket.Input("views", tooltip="Their cameras, and their size, are used."),
+                ViewsSocket.Input(
+                    "views",
+                    tooltip="The splat is rendered from the cameras of these views, at their size.",
+                ),
                 io.Combo.Input(
                     "path",
                     ["cameras", "fly-through"],
-                    tooltip="At each camera, or smoothly among them.",
+                    tooltip="cameras: one image for each view. fly-through: a smooth path "
+                    "among the views.",
                 ),
                 io.Int.Input(
                     "frames",
                     default=FRAMES,
                     min=1,
                     max=5000,
-                    tooltip="The length of a fly-through.",
+                    tooltip="Number of frames in the fly-through.",
                 ),
             ],
             outputs=[
@@ -147,7 +155,7 @@ class RenderSplat(io.ComfyNode):
     @classmethod
     def execute(cls, splat: Types.SPLAT, views: Views, path: str, frames: int) -> io.NodeOutput:
         gaussians, host = from_splat(splat), comfy_host()
-        cameras = near_frame_of(gaussians, views, host).cameras
+        cameras = aligned_if_possible(gaussians, views, host).cameras
         cameras = cameras if path == "cameras" else tour(cameras, frames)
         pairs = zip(
             render(gaussians, cameras, host), depth_maps(gaussians, cameras, host), strict=True

@@ -8,10 +8,10 @@ from comfy_api.latest import Types, io
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.evaluation.charts import plot
 from ..mvedit_core.evaluation.report import EvaluationSettings, Evaluator, heat_maps, in_words
-from ..mvedit_core.matching.matches import Matches
-from .checks import Checked
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, to_batch
+from ..mvedit_core.matching.match_set import Matches
+from .adapters.host import comfy_host
+from .support.checks import Checked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, to_batch
 
 
 class Evaluate(Checked, io.ComfyNode):
@@ -25,16 +25,23 @@ class Evaluate(Checked, io.ComfyNode):
             is_output_node=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The edited views."),
-                MatchesSocket.Input("matches", tooltip="Those of the unedited views."),
+                MatchesSocket.Input("matches", tooltip="The matches of the unedited views."),
                 io.Boolean.Input(
-                    "held_out", default=False, tooltip="The paper's scores. It trains two splats."
+                    "held_out",
+                    default=False,
+                    tooltip="Add the paper's scores on held-out views. This is slow, because "
+                    "it trains two splats.",
                 ),
                 io.Boolean.Input("features", default=True, tooltip="Compare DINOv2 features too."),
                 io.String.Input(
-                    "source_caption", default="", tooltip="Describes the photos, for CLIP."
+                    "source_caption",
+                    default="",
+                    tooltip="A description of the unedited scene, for the CLIP scores.",
                 ),
                 io.String.Input(
-                    "target_caption", default="", tooltip="Describes the edit, for CLIP."
+                    "target_caption",
+                    default="",
+                    tooltip="A description of the edited scene, for the CLIP scores.",
                 ),
                 io.Int.Input(
                     "steps",
@@ -42,14 +49,17 @@ class Evaluate(Checked, io.ComfyNode):
                     min=0,
                     max=100_000,
                     advanced=True,
-                    tooltip="Of each splat's training. 0 suits the machine.",
+                    tooltip="Training steps for each of the two splats. 0 chooses a number "
+                    "for this machine.",
                 ),
                 io.Splat.Input(
                     "splat", optional=True, tooltip="The edited splat, for CLIP to score."
                 ),
             ],
             outputs=[
-                io.String.Output("scores", tooltip="JSON, with each view's."),
+                io.String.Output(
+                    "scores", tooltip="All scores as JSON, including those of each view."
+                ),
                 io.Image.Output("heat_maps"),
                 io.Image.Output("plot"),
             ],

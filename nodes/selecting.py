@@ -3,15 +3,15 @@
 import torch
 from comfy_api.latest import io, ui
 
-from ..mvedit_core.capture.selecting import with_selections
 from ..mvedit_core.capture.views import Views, evenly
-from ..mvedit_core.matching.matches import Matches
+from ..mvedit_core.matching.match_set import Matches
 from ..mvedit_core.selection.carrying import select_in_views
 from ..mvedit_core.selection.hints import Hints
-from . import widgets as w
-from .checks import Checked
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, to_batch
+from ..mvedit_core.selection.masks import with_selections
+from .adapters.host import comfy_host
+from .support import widgets as w
+from .support.checks import Checked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, to_batch
 
 _SHOWN = 12
 
@@ -23,10 +23,13 @@ class Select(io.ComfyNode):
             node_id="MVEditSelect",
             display_name="Select in Views",
             category=CATEGORY,
-            description="Keeps the edit to masks, in the views and in the splat.",
+            description="Limits the edit to masks. The rest of the views and of the splat "
+            "stays unchanged.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                io.Mask.Input("masks", tooltip="One for each view, in order; 1 on what to edit."),
+                io.Mask.Input(
+                    "masks", tooltip="One mask for each view, in order. White marks what to edit."
+                ),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -46,22 +49,40 @@ class CarrySelection(Checked, io.ComfyNode):
             node_id="MVEditCarrySelection",
             display_name="Select from One View",
             category=CATEGORY,
-            description="Carries a click, a box or a mask on one view to all views, with SAM.",
+            description="Selects an object in all views, from a point, a box or a mask on "
+            "one view. It uses SAM.",
             has_intermediate_output=True,
             inputs=[
                 ViewsSocket.Input("views", tooltip="The unedited views."),
-                MatchesSocket.Input("matches", tooltip="Their matches."),
-                w.names("view", "The one that is marked; by default the first."),
-                io.String.Input("points", default="50%,50%", tooltip=f"On the thing. {how}"),
-                io.String.Input("negative", default="", tooltip=f"Not on the thing. {how}"),
-                io.String.Input("box", default="", tooltip="Left, top, right, bottom."),
+                MatchesSocket.Input(
+                    "matches", tooltip="The matches of these views, from a Match Views node."
+                ),
+                w.names(
+                    "view",
+                    "The view that the points, box or mask are on. Leave it empty for "
+                    "the first view.",
+                ),
+                io.String.Input(
+                    "points", default="50%,50%", tooltip=f"Points on the object. {how}"
+                ),
+                io.String.Input(
+                    "negative", default="", tooltip=f"Points that are not on the object. {how}"
+                ),
+                io.String.Input(
+                    "box", default="", tooltip="A box around the object: left, top, right, bottom."
+                ),
                 io.Boolean.Input(
                     "refine",
                     default=True,
                     advanced=True,
-                    tooltip="Let SAM complete each view. Turn it off for a part that is no object.",
+                    tooltip="Let SAM complete the selection in each view. Turn it off to "
+                    "select an area that is not a whole object.",
                 ),
-                io.Mask.Input("mask", optional=True, tooltip="On that view, in place of points."),
+                io.Mask.Input(
+                    "mask",
+                    optional=True,
+                    tooltip="A mask on that view. If linked, it is used instead of the points.",
+                ),
             ],
             outputs=[ViewsSocket.Output("views"), io.Mask.Output("masks")],
         )

@@ -5,11 +5,11 @@ from comfy_api.latest import io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.errors import MVEditError
-from ..mvedit_core.matching.matches import Matches
+from ..mvedit_core.matching.match_set import Matches
 from ..mvedit_core.sparse import path as between
 from ..mvedit_core.sparse.warping import inpainted
-from .host import comfy_host
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in, to_batch
+from .adapters.host import comfy_host
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in, to_batch
 
 PathSocket = io.Custom("MVEDIT_PATH")
 _OF_THE_PATH, _RECOVER = "of the path", "recover"
@@ -18,12 +18,16 @@ _OF_THE_PATH, _RECOVER = "of the path", "recover"
 class CameraPath(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        side = "Rounded to 16. 0 follows the views; Wan was trained at 832x480."
+        side = (
+            "In pixels, rounded to a multiple of 16. 0 keeps the shape of the "
+            "views. Wan works best at 832x480."
+        )
         return io.Schema(
             node_id="MVEditCameraPath",
             display_name="Render Path Between Views",
             category=CATEGORY,
-            description="Draws the points of a few views along a path, for a video model to fill.",
+            description="Renders frames along a path between a few views. A video model "
+            "then inpaints the holes.",
             inputs=[
                 ViewsSocket.Input("views", tooltip="Three or four edited views."),
                 io.Int.Input(
@@ -32,20 +36,23 @@ class CameraPath(io.ComfyNode):
                     min=5,
                     max=401,
                     step=4,
-                    tooltip="Frames, rounded to 4n + 1.",
+                    tooltip="Number of frames. It is rounded to 4n + 1, as video models need.",
                 ),
                 io.Int.Input("width", default=0, min=0, max=4096, step=16, tooltip=side),
                 io.Int.Input("height", default=0, min=0, max=4096, step=16, tooltip=side),
                 MatchesSocket.Input(
                     "matches",
                     optional=True,
-                    tooltip="Of the photos. Not needed if the views bring depth.",
+                    tooltip="The matches of the unedited views. Not needed if they come from "
+                    "Depth Anything 3.",
                 ),
             ],
             outputs=[
                 PathSocket.Output("path"),
                 io.Image.Output("renders"),
-                io.Mask.Output("holes", tooltip="1 where no view sees."),
+                io.Mask.Output(
+                    "holes", tooltip="White on the areas that are not visible in any view."
+                ),
                 *(io.Int.Output(name) for name in ("width", "height", "length")),
                 ViewsSocket.Output("cameras", tooltip="The renders as views, with their cameras."),
             ],
@@ -75,10 +82,11 @@ class FillHoles(io.ComfyNode):
             node_id="MVEditFillHoles",
             display_name="Fill Holes",
             category=CATEGORY,
-            description="The built-in filler. It stands where a video model would.",
+            description="Inpaints the holes with the surrounding colours. Use it if you "
+            "have no video model.",
             inputs=[
                 io.Image.Input("renders", tooltip="From Render Path Between Views."),
-                io.Mask.Input("holes", tooltip="From the same node."),
+                io.Mask.Input("holes", tooltip="From Render Path Between Views."),
             ],
             outputs=[io.Image.Output("frames")],
         )
@@ -102,14 +110,16 @@ class FramesToViews(io.ComfyNode):
             node_id="MVEditFramesToViews",
             display_name="Frames to Views",
             category=CATEGORY,
-            description="Takes the filled frames back, with the views, for Train Splat.",
+            description="Combines the inpainted frames with the original views, ready for "
+            "Train Splat.",
             inputs=[
                 PathSocket.Input("path", tooltip="From Render Path Between Views."),
                 io.Image.Input("frames", tooltip="From a video model, or from Fill Holes."),
                 io.Combo.Input(
                     "cameras",
                     [_OF_THE_PATH, _RECOVER],
-                    tooltip="Recover them if the model chose its own path, as ViewCrafter does.",
+                    tooltip="Choose recover if the video model moved the camera on its own "
+                    "path, as ViewCrafter does.",
                 ),
             ],
             outputs=[ViewsSocket.Output("views")],

@@ -5,17 +5,17 @@ from typing import Any, get_args
 from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.matching.matches import Matches
+from ..mvedit_core.matching.match_set import Matches
 from ..mvedit_core.sparse.training import train_sparse
-from ..mvedit_core.splats.alignment import near_frame_of
+from ..mvedit_core.splats.align.check import aligned_if_possible
 from ..mvedit_core.splats.blending import blend
 from ..mvedit_core.splats.files import FORMATS, format_of, read_counted_splat, usual_up
 from ..mvedit_core.splats.finetuning import FinetuneSettings, Geometry, ScheduleName, finetune_splat
 from ..mvedit_core.splats.training import train_splat
-from . import folders
-from .checks import Checked
-from .host import comfy_host
-from .sockets import (
+from .adapters.host import comfy_host
+from .support import folders
+from .support.checks import Checked
+from .support.sockets import (
     CATEGORY,
     MatchesSocket,
     Orientation,
@@ -75,7 +75,8 @@ class TrainSplat(io.ComfyNode):
                     default=0,
                     min=0,
                     max=100_000,
-                    tooltip="0 suits the machine: about five minutes on two CPU cores.",
+                    tooltip="Number of training steps. 0 chooses a number for this machine, "
+                    "which takes about five minutes on two CPU cores.",
                 ),
                 MatchesSocket.Input(
                     "matches",
@@ -114,21 +115,22 @@ class SplatFinetune(Checked, io.ComfyNode):
                     default=FinetuneSettings.epochs,
                     min=1,
                     max=1000,
-                    tooltip="The most passes over the views.",
+                    tooltip="Maximum number of training passes over the views.",
                 ),
                 io.Combo.Input(
                     "schedule",
                     list(get_args(ScheduleName)),
                     optional=True,
                     advanced=True,
-                    tooltip="fast maps the colours first, and stops early. paper runs every epoch.",
+                    tooltip="fast changes the colours first, and stops early. paper runs "
+                    "every epoch.",
                 ),
                 io.Combo.Input(
                     "geometry",
                     list(get_args(Geometry)),
                     optional=True,
-                    tooltip="frozen changes only colours. free also reshapes Gaussians. grow also "
-                    "adds some, for new shapes. auto frees them only where colours are not enough.",
+                    tooltip="frozen changes only colours. free also moves Gaussians. grow "
+                    "also adds Gaussians, for new shapes. auto chooses for you.",
                 ),
             ],
             outputs=[io.Splat.Output("splat")],
@@ -138,7 +140,7 @@ class SplatFinetune(Checked, io.ComfyNode):
     def execute(cls, splat: Types.SPLAT, views: Views, **settings: Any) -> io.NodeOutput:
         host, start = comfy_host(), from_splat(splat)
         tuned = finetune_splat(start, views, host, FinetuneSettings(**settings))
-        cameras = near_frame_of(start, views, host).cameras
+        cameras = aligned_if_possible(start, views, host).cameras
         return io.NodeOutput(to_splat(tuned, Orientation(cameras)))
 
 
@@ -149,12 +151,17 @@ class BlendSplats(io.ComfyNode):
             node_id="MVEditBlendSplats",
             display_name="Blend Splats",
             category=CATEGORY,
-            description="Weakens an edit, with no training.",
+            description="Makes an edit weaker, by mixing the edited splat with the original.",
             inputs=[
-                io.Splat.Input("original", tooltip="The splat that was fine-tuned."),
-                io.Splat.Input("edited", tooltip="What came out."),
+                io.Splat.Input("original", tooltip="The splat before fine-tuning."),
+                io.Splat.Input("edited", tooltip="The splat after fine-tuning."),
                 io.Float.Input(
-                    "amount", default=0.5, min=0, max=1, step=0.01, tooltip="1 is the whole edit."
+                    "amount",
+                    default=0.5,
+                    min=0,
+                    max=1,
+                    step=0.01,
+                    tooltip="0 gives the original, and 1 gives the full edit.",
                 ),
             ],
             outputs=[io.Splat.Output("splat")],

@@ -10,13 +10,13 @@ from ..mvedit_core.editors.three_way import SamplerSettings
 from ..mvedit_core.editors.turbo import CANNY, TurboNetworks, load_networks, managed_turbo
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import SEED_STEPS, GuidanceSettings, Mode, PaperSettings
-from ..mvedit_core.matching.matches import Matches
-from . import widgets as w
-from .checks import PromptChecked
+from ..mvedit_core.matching.match_set import Matches
+from .adapters.host import comfy_host
+from .adapters.ip2p import ComfySampler
 from .editing import PaperSocket, edit_or_try
-from .host import comfy_host
-from .ip2p import ComfySampler
-from .sockets import CATEGORY, MatchesSocket, ViewsSocket
+from .support import widgets as w
+from .support.checks import PromptChecked
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket
 
 TurboSocket = io.Custom("MVEDIT_TURBO")
 
@@ -40,7 +40,7 @@ class LoadTurbo(io.ComfyNode):
 class TurboSeedOptimize(PromptChecked, io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        other = "In place of turbo: an InstructPix2Pix kind of model, which is run in one step."
+        other = "An InstructPix2Pix model, to run in one step. Link this or turbo, but not both."
         return io.Schema(
             node_id="TurboSeedOptimize",
             display_name="Edit Views (One Step)",
@@ -53,14 +53,16 @@ class TurboSeedOptimize(PromptChecked, io.ComfyNode):
                     "prompt",
                     default="a photo of a bear made of jade",
                     multiline=True,
-                    tooltip="For pix2pix-turbo a caption of the result, and not an instruction.",
+                    tooltip="For pix2pix-turbo, describe the result, such as: a bear made of "
+                    "jade. Do not give an instruction.",
                 ),
                 w.seed(),
                 io.Combo.Input(
                     "guidance",
                     list(get_args(Mode)),
-                    tooltip="fast: one loss on the whole frame. paper: on patches, far slower. "
-                    "off: edit each photo alone.",
+                    tooltip="How the views are made to agree. fast compares whole images. "
+                    "paper compares patches, and is much slower. off edits each photo "
+                    "alone.",
                 ),
                 io.Int.Input(
                     "steps",
@@ -68,7 +70,8 @@ class TurboSeedOptimize(PromptChecked, io.ComfyNode):
                     min=0,
                     max=1000,
                     advanced=True,
-                    tooltip="Of descent. 0 is {fast}, or {paper} for paper.".format(**SEED_STEPS),
+                    tooltip="Optimisation steps for each view. 0 means {fast}, or {paper} "
+                    "with paper guidance.".format(**SEED_STEPS),
                 ),
                 *(
                     io.Int.Input(
@@ -83,11 +86,13 @@ class TurboSeedOptimize(PromptChecked, io.ComfyNode):
                 ),
                 TurboSocket.Input("turbo", optional=True, tooltip="From Load pix2pix-turbo."),
                 MatchesSocket.Input(
-                    "matches", optional=True, tooltip="Needed unless guidance is off."
+                    "matches",
+                    optional=True,
+                    tooltip="From a Match Views node. Needed unless guidance is off.",
                 ),
                 io.Model.Input("model", optional=True, tooltip=other),
-                io.Clip.Input("clip", optional=True, tooltip="That model's."),
-                io.Vae.Input("vae", optional=True, tooltip="That model's."),
+                io.Clip.Input("clip", optional=True, tooltip="From the same loader as the model."),
+                io.Vae.Input("vae", optional=True, tooltip="From the same loader as the model."),
                 PaperSocket.Input(
                     "paper", optional=True, tooltip="Other settings for the paper's loss."
                 ),

@@ -172,10 +172,10 @@ class ThroughOurCodec(io.ComfyNode):
 
     @classmethod
     def execute(cls, vae, image):
-        (module,) = (m for name, m in sys.modules.items() if name.endswith("mvedit.nodes.codec"))
-        codec = module.ComfyCodec(vae, SimpleNamespace(get_model_object=lambda name: SD15()))
-        latent = codec.encode(image[0].movedim(-1, 0))
-        results = {"latent": latent.contiguous(), "decoded": codec.decode(latent).contiguous()}
+        (module,) = (m for name, m in sys.modules.items() if name.endswith("nodes.adapters.vae"))
+        vae = module.ComfyVAE(vae, SimpleNamespace(get_model_object=lambda name: SD15()))
+        latent = vae.encode(image[0].movedim(-1, 0))
+        results = {"latent": latent.contiguous(), "decoded": vae.decode(latent).contiguous()}
         save_file(results, f"{folder_paths.get_output_directory()}/codec.safetensors")
         return io.NodeOutput()
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -7,18 +8,20 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from comfy_server import serve
+from comfy_server import PACK, serve
+from footage import write_video
 from hypothesis import settings
 
-from mvedit_core.capture.transforms import write_transforms
-from mvedit_core.garden.scene import garden_views
+from mvedit_core.capture.formats.transforms import write_transforms
+from mvedit_core.garden.scene import garden_views, orbit, photograph
 from mvedit_core.host import Host, home
+from mvedit_core.imaging.files import save_picture
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.progress import Progress
+from mvedit_core.runtime.cache import Store
 from mvedit_core.runtime.models import VGG16
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.files import write_splat
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Store
 
 ROMA_SIZES = (112, 160)
 
@@ -139,3 +142,18 @@ def mvedit(tmp_path_factory, shared_host):
         return done.stderr if fails else done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def stand_ins(server, captures, garden):
+    """The files that the examples name. The large models' are empty."""
+    for path in (PACK / "example_workflows").glob("*.json"):
+        for entry in json.loads(path.read_text())["nodes"]:
+            for model in entry["properties"].get("models", []):
+                (folder := server.base / "models" / model["directory"]).mkdir(exist_ok=True)
+                (folder / model["name"]).touch()
+    shutil.copytree(captures / "garden", server.base / "input/my_capture")
+    shutil.copy(captures / "garden.ply", server.base / "input/my_splat.ply")
+    write_video([photograph(c) for c in orbit(36, 256)[:7]], server.base / "input/my_video.mp4")
+    for view in garden:
+        save_picture(view.image().roll(1, 0), server.base / "input/my_edits" / view.name)

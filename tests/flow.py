@@ -5,8 +5,8 @@ import numpy as np
 import torch
 
 from mvedit_core.capture.camera import separations
-from mvedit_core.images import normalised, pixel_centres, sample, to_pil
-from mvedit_core.matching.match import thresholded
+from mvedit_core.imaging.operations import normalised, pixel_centres, sample, to_pil
+from mvedit_core.matching.warp import thresholded
 
 
 def flow_matches(photos):

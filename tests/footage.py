@@ -4,7 +4,7 @@ import av
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mvedit_core.images import to_pil
+from mvedit_core.imaging.operations import to_pil
 
 
 def degrees_apart(ours, theirs):

@@ -6,7 +6,7 @@ import torch
 from comfy_server import example, node
 from PIL import Image
 
-from mvedit_core.images import from_pil
+from mvedit_core.imaging.operations import from_pil
 from mvedit_core.splats.files import read_splat
 
 PRACTICE = node("MVEditPracticeEditor")

@@ -49,6 +49,7 @@ def report_changes(python, before, step):
 
 
 def doctor_after_the_first_template(python):
+    pip(python, "uninstall", "-y", "triton")  # this old one stops ComfyUI where there is no card
     with (
         tempfile.TemporaryDirectory() as folder,
         serve(Path(folder), folder, options=["--cpu"], python=python) as server,
@@ -67,7 +68,6 @@ def main(folder):
     comfyui = (ROOT / "requirements.txt").read_text().splitlines()
     comfyui = [line for line in comfyui if re.match(r"\w", line) and "templates" not in line]
     pip(python, "install", *comfyui, *(f"{name}=={version}" for name, version in KEPT.items()))
-    pip(python, "uninstall", "-y", "triton")  # this old one stops ComfyUI where there is no card
     before = installed(python)
 
     for line in (PACK / "requirements.txt").read_text().splitlines():

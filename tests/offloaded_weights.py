@@ -16,7 +16,7 @@ import torch.nn.functional as F
 sys.path[0], sys.argv[1:] = ".", ["--cpu"]
 import_module("comfy.options").enable_args_parsing()
 ops, memory = import_module("comfy.ops"), import_module("comfy.model_management")
-OwnCopies = runpy.run_path(Path(__file__).parents[1] / "nodes/autograd.py")["OwnCopies"]
+OwnCopies = runpy.run_path(Path(__file__).parents[1] / "nodes/adapters/autograd.py")["OwnCopies"]
 stream = nullcontext()
 memory.get_offload_stream = lambda device: stream
 

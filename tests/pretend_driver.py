@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from mvedit_core.splats.kernels import driver
+from mvedit_core.splats.render.kernels import driver
 
 F = np.float32
 C_TYPES = {"f32": ctypes.c_float, "u8": ctypes.c_uint8, "s32": ctypes.c_int32}

@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_depth, exact_match
 from mvedit_core.host import Host
-from mvedit_core.images import psnr
-from mvedit_core.splats.rasterisers import render
-from mvedit_core.store import Scratch
+from mvedit_core.imaging.operations import psnr
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.splats.render.rasterisers import render
 
 CPU = Host(torch.device("cpu"))
 

@@ -9,7 +9,7 @@ import twin
 from PIL import ExifTags, Image
 
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.images import pixel_centres
+from mvedit_core.imaging.operations import pixel_centres
 
 WIDTH, HEIGHT = 320, 240
 POSE = twin.tilted_camera().world_to_camera

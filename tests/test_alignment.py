@@ -10,14 +10,14 @@ import torch
 import twin
 from scenes import cropped, mean_psnr, repainted, similarity, transformed
 
+from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_match
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.splats.alignment import find_frame, in_frame_of
+from mvedit_core.splats.align.check import aligned_to_splat, find_transform
+from mvedit_core.splats.align.registration import Registration
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
-from mvedit_core.splats.registration import Registration
 
 NO_SEARCH = patch.object(Registration, "__init__", side_effect=AssertionError("it searched"))
 
@@ -25,16 +25,16 @@ NO_SEARCH = patch.object(Registration, "__init__", side_effect=AssertionError("i
 def pixels_off(views, splat, found, true):
     points = splat.means[splat.means.norm(dim=1) < 2].double()
     moved = points @ torch.tensor(true[:3, :3]).T + torch.tensor(true[:3, 3])
-    errors = [c.in_frame(found).project(moved)[0] - c.project(points)[0] for c in views.cameras]
+    errors = [c.transformed(found).project(moved)[0] - c.project(points)[0] for c in views.cameras]
     return float(torch.cat(errors).norm(dim=1).mean())
 
 
 def test_a_splat_in_place_or_half_a_turn_from_it_needs_no_search(garden, garden_splat, host):
     with NO_SEARCH:
-        assert in_frame_of(cropped(garden_splat, 2), garden, host) is garden
+        assert aligned_to_splat(cropped(garden_splat, 2), garden, host) is garden
         turn = similarity([180, 0, 0], 1, 0)
         np.testing.assert_allclose(
-            find_frame(transformed(garden_splat, turn), garden, host), turn, atol=1e-9
+            find_transform(transformed(garden_splat, turn), garden, host), turn, atol=1e-9
         )
 
 
@@ -48,7 +48,7 @@ def test_a_splat_in_place_or_half_a_turn_from_it_needs_no_search(garden, garden_
     ids=["levelled", "moved", "moved and cropped"],
 )
 def test_a_moved_splat_is_found_to_half_a_pixel(garden, garden_splat, host, frame, radius):
-    found = find_frame(transformed(cropped(garden_splat, radius), frame), garden, host)
+    found = find_transform(transformed(cropped(garden_splat, radius), frame), garden, host)
     assert pixels_off(garden, garden_splat, found, frame) < 0.5
 
 
@@ -61,7 +61,7 @@ def test_it_is_matched_and_fine_tuned_in_its_own_frame(garden, garden_splat, hos
     edited = repainted(garden, host, lambda view: view.image().roll(1, 0))
     tuned = finetune_splat(moved, edited, host, FinetuneSettings(epochs=1, geometry="frozen"))
     assert torch.equal(tuned.means, moved.means)
-    assert mean_psnr(tuned, edited.in_frame(frame)) > mean_psnr(garden_splat, garden) - 1
+    assert mean_psnr(tuned, edited.transformed(frame)) > mean_psnr(garden_splat, garden) - 1
 
 
 @pytest.mark.parametrize("applied", [None, [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]]])
@@ -74,7 +74,7 @@ def test_nerfstudios_side_file_is_applied(garden, garden_splat, host, tmp_path, 
     (tmp_path / "dataparser_transforms.json").write_text(json.dumps(side | {"scale": 0.16}))
     frame = np.diag([0.16, 0.16, 0.16, 1]) @ rigid
     with NO_SEARCH:
-        found = find_frame(
+        found = find_transform(
             transformed(garden_splat, frame), load_views(read_capture(tmp_path), host), host
         )
     np.testing.assert_allclose(found, frame, atol=1e-9)
@@ -85,7 +85,7 @@ def test_a_real_side_file_is_read(data, garden, host, tmp_path):
     (tmp_path / "dataparser_transforms.json").symlink_to(
         data / "cameras/dataparser_transforms.json"
     )
-    frame = load_views(read_capture(tmp_path), host).frames[0]
+    frame = load_views(read_capture(tmp_path), host).splat_transforms[0]
     assert (frame @ [0, 0, 1, 1])[0] == pytest.approx(0.0126665 * 19.66654, rel=1e-5)
 
 
@@ -93,4 +93,4 @@ def test_another_scene_is_refused_with_the_way_out(garden, garden_splat, host):
     mirrored = replace(garden_splat, means=garden_splat.means * torch.tensor([-1, 1, 1]))
     for splat in (twin.random_gaussians(3000), mirrored):
         with pytest.raises(MVEditError, match=r"another scene.*Splat to Views"):
-            in_frame_of(splat, garden, host)
+            aligned_to_splat(splat, garden, host)

@@ -15,14 +15,14 @@ from mvedit_core.editing.coverage import coverage
 from mvedit_core.editing.trying import try_seeds
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
-from mvedit_core.evaluation import guards
+from mvedit_core.evaluation import edit_metrics
 from mvedit_core.garden.scene import exact_depth, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings
-from mvedit_core.images import dilated, pixel_centres, psnr
+from mvedit_core.imaging.operations import dilated, pixel_centres, psnr
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.matching.matches import match_views
-from mvedit_core.store import Scratch
+from mvedit_core.matching.match_set import match_views
+from mvedit_core.runtime.cache import Scratch
 
 PROMPT, OFF = "splash it with paint", GuidanceSettings(mode="off")
 MAGENTA = torch.tensor([1.0, 0, 1])[:, None, None]
@@ -76,7 +76,7 @@ def test_the_report_names_what_no_anchor_sees_and_painting_that_helps(
     assert 5 <= best <= 11  # the far side
     assert first["unseen"][garden[0].name] == 0
     assert sum(unseen([0, best])[1]["unseen"].values()) < 0.6 * sum(first["unseen"].values())
-    assert guards(garden.subset([best]), edited.subset([best]))["strength"] > 0.05
+    assert edit_metrics(garden.subset([best]), edited.subset([best]))["strength"] > 0.05
 
 
 def test_anchors_stay_and_a_model_follows_them(garden, garden_matches, sampler, host):
@@ -97,7 +97,7 @@ def test_harmonizing_makes_edits_agree_and_keeps_their_texture(garden, garden_ma
     )
     before, *after = agreement([alone, whole, half], garden)
     assert min(after) > before + 6
-    theirs, ours = guards(garden, alone), guards(garden, whole)
+    theirs, ours = edit_metrics(garden, alone), edit_metrics(garden, whole)
     assert all(ours[name] > 0.8 * theirs[name] for name in ours), (ours, theirs)
 
 
@@ -153,9 +153,9 @@ def test_a_new_shape_gets_one_look_only_from_the_edited_pair(host):
             images, 1.0
         )
 
-    codec = SimpleNamespace(multiple=1, encode=lambda image: image[None], decode=lambda x: x[0])
+    vae = SimpleNamespace(multiple=1, encode=lambda image: image[None], decode=lambda x: x[0])
     editor, matches = (
-        SimpleNamespace(codec=codec, size=192, sample=run),
+        SimpleNamespace(vae=vae, size=192, sample=run),
         match_views(views, FlowMatcher(host), host),
     )
     errors = []

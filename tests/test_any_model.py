@@ -10,11 +10,11 @@ from comfy_server import node
 from graphs import PROMPT, edit_graph, pictures
 from scenes import agreement, as_views, near
 
-from mvedit_core.capture.pictures import save_picture
 from mvedit_core.editing import view_seed
-from mvedit_core.images import dilated, psnr, resize
-from mvedit_core.locating import locate
-from mvedit_core.placement import Placement
+from mvedit_core.imaging.files import save_picture
+from mvedit_core.imaging.locating import locate
+from mvedit_core.imaging.operations import dilated, psnr, resize
+from mvedit_core.imaging.placement import Placement
 
 FAMILIES = {
     "kontext": {"sampler_name": "euler", "scheduler": "simple", "cfg": 1.0, "denoise": 1.0},

@@ -15,14 +15,14 @@ from PIL import Image
 from scenes import agreement, as_views
 from scipy.spatial.transform import Rotation
 
-from mvedit_core.capture.bare import capture_of
+from mvedit_core.capture.formats.photos import capture_of
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.pictures import save_picture
 from mvedit_core.capture.sfm import with_cameras
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, orbit, photograph
-from mvedit_core.images import box_blur, from_pil, to_pil
-from mvedit_core.progress import Progress
+from mvedit_core.imaging.files import save_picture
+from mvedit_core.imaging.operations import box_blur, from_pil, to_pil
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.files import read_splat
 
 

@@ -17,13 +17,13 @@ from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings
-from mvedit_core.images import from_pil
+from mvedit_core.imaging.operations import from_pil
 from mvedit_core.splats.files import read_splat, usual_up, write_splat
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.orbit import OrbitSettings, parse_vector, plan_orbit
-from mvedit_core.splats.pictures import splat_views
-from mvedit_core.splats.rasterisers import render
+from mvedit_core.splats.render.images import splat_views
+from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.rotating import rotated
 from mvedit_core.splats.upright import up_of_cameras
 
@@ -94,12 +94,12 @@ def test_an_edit_reaches_every_side_and_a_painted_background_none(host):
     sampler = load_sampler("practice", "make it snowy", host)
 
     class Painter:  # the ball red, and all around it green
-        codec, size = sampler.codec, sampler.size
+        vae, size = sampler.vae, sampler.size
 
         def sample(self, images, *_, **__):
             red, green = torch.eye(3)[:2, :, None, None]
             painted = (red * images * 1.6).where(images.mean(1, keepdim=True) < 0.8, green)
-            return torch.cat([self.codec.encode(image) for image in painted])
+            return torch.cat([self.vae.encode(image) for image in painted])
 
     edited = edit_views(views, None, Painter(), host, GuidanceSettings(mode="off"))
     tuned = finetune_splat(ball, edited, host, FinetuneSettings(epochs=1))
@@ -167,7 +167,7 @@ def test_a_rotated_splat_looks_the_same_from_rotated_cameras():
     splat, camera = twin.random_gaussians(300, degree=3), twin.tilted_camera()
     frame = similarity([40, -70, 110], 1, [0, 0, 0])
     (before,) = render(splat, [camera], CPU)
-    (after,) = render(rotated(splat, frame[:3, :3]), [camera.in_frame(frame)], CPU)
+    (after,) = render(rotated(splat, frame[:3, :3]), [camera.transformed(frame)], CPU)
     torch.testing.assert_close(after, before, atol=2e-3, rtol=0)
 
 

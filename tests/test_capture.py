@@ -28,13 +28,13 @@ from spots import (
 )
 
 from mvedit_core.capture.camera import inverse_of_pose
+from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import read_capture
-from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.errors import MVEditError
-from mvedit_core.images import normalised, pixel_centres, sample
+from mvedit_core.imaging.operations import normalised, pixel_centres, sample
 from mvedit_core.matching.depth import reproject
-from mvedit_core.matching.match import Match
-from mvedit_core.progress import Progress
+from mvedit_core.matching.warp import Match
+from mvedit_core.runtime.progress import Progress
 
 
 @pytest.mark.parametrize("binary", [False, True])

@@ -10,9 +10,9 @@ from PIL import Image
 from scenes import near_the_cottage, similarity, transformed
 
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.pictures import save_picture
-from mvedit_core.evaluation import guards, warp_psnr
-from mvedit_core.images import box_blur, from_pil, psnr, resize
+from mvedit_core.evaluation import edit_metrics, warp_psnr
+from mvedit_core.imaging.files import save_picture
+from mvedit_core.imaging.operations import box_blur, from_pil, psnr, resize
 from mvedit_core.splats.files import read_splat, write_splat
 
 PRACTICE = ("--model", "practice", "--matcher", "depth", "--prompt", "splash it with paint")
@@ -188,5 +188,5 @@ def test_guidance_gains_6_db_on_a_real_capture_by_independent_flow(mvedit, data,
     sets = [load_views(read_capture(tmp_path / guidance), host) for guidance in ("off", "fast")]
     alone, guided = warp_psnr(sets, flow_matches(photos))
     assert guided > alone + 6
-    before, after = (guards(photos, views) for views in sets)
+    before, after = (edit_metrics(photos, views) for views in sets)
     assert all(after[name] > 0.7 * before[name] for name in before), (before, after)

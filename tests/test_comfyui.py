@@ -12,16 +12,16 @@ from graphs import PRACTICE, PROMPT, cached, copy_graph, edit_graph, exported, p
 from PIL import Image
 from scenes import cropped, near_the_cottage
 
+from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.editing import view_seed
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_match
-from mvedit_core.images import psnr, to_pil
-from mvedit_core.progress import Progress
+from mvedit_core.imaging.operations import psnr, to_pil
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.files import read_splat, write_splat
-from mvedit_core.splats.rasterisers import render
-from mvedit_core.store import Scratch
+from mvedit_core.splats.render.rasterisers import render
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from mvedit_core import doctor, selftest
+from mvedit_core.diagnostics import doctor, selftest
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.runtime.libraries import install_commands
 

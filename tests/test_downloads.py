@@ -18,21 +18,21 @@ from small_ip2p import small_pipeline, write_as_published
 
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.roma import RoMaMatcher
-from mvedit_core.perceptual import Perceptual
-from mvedit_core.progress import Progress
 from mvedit_core.runtime import download
+from mvedit_core.runtime.cache import sha256_of
 from mvedit_core.runtime.models import DINOV2_LARGE, INSTRUCT_PIX2PIX, ROMA, VGG16
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.runtime.weights import WeightsFile
 from mvedit_core.splats.files import read_splat
-from mvedit_core.store import sha256_of
 
 SIZE = 6 * 10**6
 URL = "https://github.com/someone/weights/w.bin"
 LOAD = """
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.host import Host
-print(load_sampler("timbrooks/instruct-pix2pix", "make it snowy", Host()).codec.multiple)
+print(load_sampler("timbrooks/instruct-pix2pix", "make it snowy", Host()).vae.multiple)
 """
 FETCH = f"""
 from mvedit_core.host import Host
@@ -151,9 +151,12 @@ def test_a_connection_that_keeps_breaking_is_resumed(web, host, tmp_path):
 @pytest.mark.parametrize("change", ["the file is new", "the server cannot resume"])
 def test_a_draft_that_cannot_be_continued_is_not_joined_to(web, host, tmp_path, change):
     web.stall = 10**6
-    with patch.object(download, "PATIENCE", 0.6), patch.object(web, "resumes", False):
-        with pytest.raises(MVEditError, match="run the job again to resume"):
-            WeightsFile("w.bin", URL).fetch(host)
+    with (
+        patch.object(download, "PATIENCE", 0.6),
+        patch.object(web, "resumes", False),
+        pytest.raises(MVEditError, match="run the job again to resume"),
+    ):
+        WeightsFile("w.bin", URL).fetch(host)
     web.stall, web.resumes = None, change == "the file is new"
     if web.resumes:
         (tmp_path / "w.bin").write_bytes(os.urandom(SIZE))
@@ -197,9 +200,11 @@ def test_a_stalled_download_can_be_cancelled(web, host):
 
 def test_a_full_disk_is_refused_before_the_download(web, host):
     usage = download.shutil.disk_usage(".")._replace(free=SIZE - 1)
-    with patch.object(download.shutil, "disk_usage", lambda _: usage):
-        with pytest.raises(MVEditError, match="Free some space"):
-            WeightsFile("w.bin", URL).fetch(host)
+    with (
+        patch.object(download.shutil, "disk_usage", lambda _: usage),
+        pytest.raises(MVEditError, match="Free some space"),
+    ):
+        WeightsFile("w.bin", URL).fetch(host)
 
 
 def test_weights_download_into_the_first_folder_and_are_found_in_any(web, host, tmp_path):
@@ -284,9 +289,11 @@ def test_a_fault_of_ours_is_not_blamed_on_the_file(shared_host, fault):
             raise fault
         return load(module, state, **options)
 
-    with patch.object(torch.nn.Module, "load_state_dict", failing):
-        with pytest.raises(type(fault), match="ours"):
-            Perceptual(shared_host)
+    with (
+        patch.object(torch.nn.Module, "load_state_dict", failing),
+        pytest.raises(type(fault), match="ours"),
+    ):
+        Perceptual(shared_host)
 
 
 @pytest.mark.slow

@@ -9,13 +9,13 @@ import torch
 from scenes import repainted
 
 from mvedit_core.capture.edits import load_edits
+from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.transforms import write_transforms
 from mvedit_core.errors import MVEditError
 from mvedit_core.evaluation.charts import plot
 from mvedit_core.evaluation.features import ClipScores
 from mvedit_core.evaluation.report import EvaluationSettings, Evaluator
-from mvedit_core.images import box_blur, to_pil
+from mvedit_core.imaging.operations import box_blur, to_pil
 from mvedit_core.matching.depth import match_by_depth
 
 QUICK = EvaluationSettings(held_out=False)

@@ -6,29 +6,11 @@ import shutil
 import pytest
 from browser import front_end, open_template, set_widget
 from comfy_server import PACK, example, node
-from footage import write_video
 from graphs import cached, exported
 
-from mvedit_core.capture.pictures import save_picture
-from mvedit_core.garden.scene import orbit, photograph
 from mvedit_core.splats.files import read_splat
 
 NAMES = sorted(path.stem for path in (PACK / "example_workflows").glob("*.json"))
-
-
-@pytest.fixture(scope="module")
-def stand_ins(server, captures, garden):
-    """The files that the examples name. The large models' are empty."""
-    for path in (PACK / "example_workflows").glob("*.json"):
-        for entry in json.loads(path.read_text())["nodes"]:
-            for model in entry["properties"].get("models", []):
-                (folder := server.base / "models" / model["directory"]).mkdir(exist_ok=True)
-                (folder / model["name"]).touch()
-    shutil.copytree(captures / "garden", server.base / "input/my_capture")
-    shutil.copy(captures / "garden.ply", server.base / "input/my_splat.ply")
-    write_video([photograph(c) for c in orbit(36, 256)[:7]], server.base / "input/my_video.mp4")
-    for view in garden:
-        save_picture(view.image().roll(1, 0), server.base / "input/my_edits" / view.name)
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,15 @@ import torch
 
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
-from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.guidance.descent import descend
 from mvedit_core.guidance.loss import target_loss
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.guidance.target import Neighbour, warped_target
-from mvedit_core.images import box_blur, psnr
+from mvedit_core.imaging.operations import box_blur, psnr
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.perceptual import Perceptual
 
 PROMPT = "splash it with paint"
 
@@ -41,7 +41,7 @@ def test_it_costs_less_than_no_guidance_and_closes_the_orbit(ring, host):
     assert (scores[:, 0] - scores[:, 1]).min() > -4
     late = [step.view for step in ring.plan()[-10:]]
     ours, theirs = (
-        guards(ring.views.subset(late), views.subset(late)) for views in (edited, alone)
+        edit_metrics(ring.views.subset(late), views.subset(late)) for views in (edited, alone)
     )
     assert all(ours[name] > 0.75 * theirs[name] for name in ours), (ours, theirs)
 
@@ -63,24 +63,24 @@ def test_a_views_own_exposure_and_highlight_survive(garden):
     photo, other = 0.8 * garden[0].image(), garden[1].image()
     match = exact_match(garden[0].camera, garden[1].camera)
     plain = warped_target(photo, [Neighbour(other, other, match)])
-    y, x = divmod(int(box_blur(plain.trust, 8)[0, 8:-8].argmax()) + 8 * 128, 128)
+    y, x = divmod(int(box_blur(plain.confidence, 8)[0, 8:-8].argmax()) + 8 * 128, 128)
     photo[:, y - 1 : y + 2, x - 1 : x + 2] += 0.08
     bluer = other.lerp(torch.ones(1), torch.tensor([0, 0, 0.2])[:, None, None])
     target = warped_target(photo, [Neighbour(other, bluer, match)])
-    trusted = target.trust[0] > 0.9
+    trusted = target.confidence[0] > 0.9
     assert psnr((target.image - photo)[:2, trusted] ** 2) > 35
     assert target.image[:2, y, x].tolist() == pytest.approx(photo[:2, y, x].tolist(), abs=0.02)
 
 
 def test_refinement_descends_on_lpips_with_the_targets_features_kept(garden, host):
-    codec, lpips = load_sampler("practice", PROMPT, host).codec, Perceptual(host)
+    vae, lpips = load_sampler("practice", PROMPT, host).vae, Perceptual(host)
     target, everywhere = garden[0].image(), torch.ones(1, 96, 128)
-    start = codec.encode(0.8 * target + 0.1)
+    start = vae.encode(0.8 * target + 0.1)
     distance = lpips.to_target(target, everywhere)
-    stock = lpips(codec.decode(start)[None], target[None])[0]
-    torch.testing.assert_close(distance(codec.decode(start)), stock)
+    stock = lpips(vae.decode(start)[None], target[None])[0]
+    torch.testing.assert_close(distance(vae.decode(start)), stock)
     with torch.inference_mode():
         better = descend(
-            start, codec.decode, target_loss(target, everywhere, lpips), 8, host.progress
+            start, vae.decode, target_loss(target, everywhere, lpips), 8, host.progress
         )
-    assert distance(codec.decode(better)) < 0.9 * distance(codec.decode(start))
+    assert distance(vae.decode(better)) < 0.9 * distance(vae.decode(start))

@@ -8,16 +8,16 @@ from scenes import CPU, cropped, mean_psnr, near_the_cottage, repainted
 
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.selecting import with_selections
 from mvedit_core.capture.views import View, Views
 from mvedit_core.errors import MVEditError
-from mvedit_core.images import box_blur, pixel_centres, psnr
+from mvedit_core.imaging.operations import box_blur, pixel_centres, psnr
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.selection.masks import with_selections
 from mvedit_core.splats.blending import blend
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
-from mvedit_core.splats.rasterisers import render
+from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Scratch
 
 QUICK = FinetuneSettings(epochs=2)
 

@@ -17,9 +17,9 @@ import pytest
 import twin
 from spots import LENSES, colmap_model, inria_cameras, llff_rows, spot_photo, transforms
 
+from mvedit_core.capture.formats.ply import read_ply
 from mvedit_core.capture.loading import read_capture
 from mvedit_core.errors import MVEditError
-from mvedit_core.ply import read_ply
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.formats.gsply_data import to_gsply
 

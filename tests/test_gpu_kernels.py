@@ -13,10 +13,10 @@ from comfy_server import PACK
 from pretend_driver import pretend_driver
 from test_rasteriser import canvas_of, values_and_gradients
 
-from mvedit_core.splats.kernels import driver
-from mvedit_core.splats.kernels.cpu import CpuRasteriser
-from mvedit_core.splats.kernels.gpu import GpuRasteriser
-from mvedit_core.splats.rasterisers import why_not
+from mvedit_core.splats.render.kernels import driver
+from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
+from mvedit_core.splats.render.kernels.gpu import GpuRasteriser
+from mvedit_core.splats.render.rasterisers import why_not
 
 TOOL = runpy.run_path(PACK / "tools/compile_kernels.py")
 PROGRAMS = [driver.PTX / f"{name}.ptx" for name in TOOL["SIGNATURES"]]
@@ -68,5 +68,7 @@ def test_nvidias_assembler_takes_them(card, tmp_path):
 
 
 def test_they_need_no_package_for_cuda():
-    program = "import sys, mvedit_core.splats.kernels.gpu; print('numba.cuda' in sys.modules)"
+    program = (
+        "import sys, mvedit_core.splats.render.kernels.gpu; print('numba.cuda' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -1,27 +1,29 @@
 """The guidance's equations, and what it does to the practice editor's pictures."""
 
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 import torch
+from comfy_server import PACK
 
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.practice.editor import WEIGHTS, load_networks
 from mvedit_core.editors.practice.networks import INSTRUCTIONS
-from mvedit_core.editors.practice.train import main as train_practice_editor
 from mvedit_core.errors import MVEditError
-from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.garden.scene import exact_match
 from mvedit_core.guidance.loss import ConsistencyLoss
 from mvedit_core.guidance.paper import universal_guidance
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.guidance.target import Neighbour, warped_target
-from mvedit_core.images import box_blur, normalised, pixel_centres, psnr
+from mvedit_core.imaging.operations import box_blur, normalised, pixel_centres, psnr
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.matching.match import Match
-from mvedit_core.perceptual import Perceptual
+from mvedit_core.matching.warp import Match
 
 OFF = GuidanceSettings(mode="off")
 
@@ -57,7 +59,7 @@ def test_the_loss_is_equation_1(garden, host):
 
 
 def test_paper_guidance_is_equation_2_in_the_papers_own_variables():
-    class Codec:
+    class VAE:
         def decode(self, latent):
             return latent[0].sin()
 
@@ -65,7 +67,7 @@ def test_paper_guidance_is_equation_2_in_the_papers_own_variables():
         return None, 2 * (image.detach() - 0.3) / 16
 
     def total(latent):  # the same loss, times the 16 cells
-        return (Codec().decode(latent) - 0.3).square().sum()
+        return (VAE().decode(latent) - 0.3).square().sum()
 
     sigma, settings = 1.7, PaperSettings(forward_weight=0.2, backward_rate=0.1)
     root, rest = 1 / math.sqrt(1 + sigma**2), sigma / math.sqrt(1 + sigma**2)
@@ -82,7 +84,7 @@ def test_paper_guidance_is_equation_2_in_the_papers_own_variables():
 
     with torch.inference_mode():
         x = z.detach() / root
-        guided = universal_guidance(loss, Codec(), settings, below_sigma=2)(denoiser)
+        guided = universal_guidance(loss, VAE(), settings, below_sigma=2)(denoiser)
         torch.testing.assert_close((x - guided(x, sigma)) / sigma, epsilon.detach())
         assert torch.equal(guided(x, 2.0), denoiser(x, 2.0))
 
@@ -91,13 +93,13 @@ def test_a_target_carries_the_edit_and_distrusts_wrong_matches(garden):
     photo, other = garden[0].image(), garden[1].image()
     match = exact_match(garden[0].camera, garden[1].camera)
     target = warped_target(photo, [Neighbour(other, 0.5 * other + 0.4, match)])
-    trusted = target.trust[0] > 0.9
+    trusted = target.confidence[0] > 0.9
     assert trusted.float().mean() > 0.5
     assert psnr((target.image - (0.5 * photo + 0.4))[:, trusted] ** 2) > 36
     darker = warped_target(photo, [Neighbour(0.6 * other, 0.6 * other, match)])
-    assert abs(darker.trust.mean() - target.trust.mean()) < 0.01
+    assert abs(darker.confidence.mean() - target.confidence.mean()) < 0.01
     wrong = Neighbour(1 - other, 1 - other, match)
-    assert warped_target(photo, [wrong]).trust.mean() < 0.05
+    assert warped_target(photo, [wrong]).confidence.mean() < 0.05
 
 
 def test_trust_falls_as_an_edit_is_stretched_from_view_to_view():
@@ -107,9 +109,9 @@ def test_trust_falls_as_an_edit_is_stretched_from_view_to_view():
     for _ in range(3):
         detail = targets[-1].detail if targets else None
         targets.append(warped_target(grey, [Neighbour(grey, grey, match, detail)]))
-    assert targets[0].trust.min() > 0.99
-    assert targets[2].trust[..., 5:20].max() < 0.7
-    assert targets[2].trust[..., 60:].min() > 0.99
+    assert targets[0].confidence.min() > 0.99
+    assert targets[2].confidence[..., 5:20].max() < 0.7
+    assert targets[2].confidence[..., 60:].min() > 0.99
 
 
 @pytest.mark.parametrize("prompt", INSTRUCTIONS)
@@ -135,7 +137,8 @@ def test_the_practice_editor_is_small_and_its_autoencoder_is_not_linear(garden):
 def test_the_training_script_makes_weights_of_the_shipped_layout(tmp_path):
     from safetensors.torch import load_file
 
-    train_practice_editor(tmp_path / "new.safetensors", effort=0.001)
+    words = ["-m", "tools.train_practice_editor", tmp_path / "new.safetensors", "--effort", "0.001"]
+    subprocess.run([sys.executable, *words], cwd=PACK, check=True)
     new = load_file(tmp_path / "new.safetensors")
     load_networks().load_state_dict(new)
     assert all(value.isfinite().all() for value in new.values())
@@ -179,7 +182,7 @@ def test_fast_guidance_makes_views_agree_without_fading(garden, garden_matches, 
     sets = [edit_views(garden, garden_matches, sampler, host, s) for s in (OFF, GuidanceSettings())]
     alone, guided = warp_psnr(sets, truth(garden))
     assert guided > alone + 6
-    before, after = (guards(garden, views) for views in sets)
+    before, after = (edit_metrics(garden, views) for views in sets)
     assert all(after[name] > 0.7 * before[name] for name in before), (before, after)
 
 

@@ -58,4 +58,4 @@ def test_the_inspector_scrubs_wipes_points_and_picks(server, page, garden, tmp_p
     assert widget_value(page, 20, "reroll") == "garden_004.png, garden_009.png"
     panel.get_by_label("In edit order").check()
     panel.get_by_label("View", exact=True).fill("0")
-    expect(panel).to_contain_text("turn 1, key")
+    expect(panel).to_contain_text("edit number 1, key view")

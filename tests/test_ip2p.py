@@ -11,7 +11,7 @@ from mvedit_core.editing import edit_views, view_seed
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.errors import MVEditError
-from mvedit_core.evaluation import guards, warp_psnr
+from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
@@ -106,4 +106,4 @@ def test_real_weights_edit_consistently(garden_splat, host):
         sets, [(a, a + 1, exact_match(*views.cameras[a : a + 2])) for a in (0, 1)]
     )
     assert guided > alone + 3
-    assert guards(views, sets[1])["strength"] > 0.05
+    assert edit_metrics(views, sets[1])["strength"] > 0.05

@@ -20,7 +20,7 @@ from pathlib import Path
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.errors import MVEditError
 from mvedit_core.host import Host
-from mvedit_core.inspection import is_splat
+from mvedit_core.output.description import is_splat
 from mvedit_core.splats.files import read_splat
 
 def peak():

@@ -13,14 +13,14 @@ from scipy.sparse.csgraph import connected_components
 
 from mvedit_core.capture.camera import separations, spread_order
 from mvedit_core.garden.scene import exact_match, orbit
-from mvedit_core.images import sample
+from mvedit_core.imaging.operations import sample
 from mvedit_core.matching.depth import DepthMatcher, match_by_depth
 from mvedit_core.matching.graph import chain, choose_keys, keys_first, shortlist
-from mvedit_core.matching.match import Match
-from mvedit_core.matching.matches import match_views
+from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.sky import with_sky_where_unmatched
-from mvedit_core.splats.rasterisers import render
-from mvedit_core.store import Scratch
+from mvedit_core.matching.warp import Match
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.splats.render.rasterisers import render
 
 
 class Counting(DepthMatcher):
@@ -31,14 +31,14 @@ class Counting(DepthMatcher):
         return super()._match(*arguments)
 
 
-def in_frame(match):
+def transformed(match):
     return (match.warp_ab.abs() < 1).all(-1)
 
 
 def test_the_gardens_correspondences_are_true_and_it_has_occlusion(garden):
     truth = exact_match(garden[0].camera, garden[1].camera)
     error = (garden[0].image() - sample(garden[1].image(), truth.warp_ab)).abs().mean(0)
-    hidden = in_frame(truth) & (truth.confidence == 0)
+    hidden = transformed(truth) & (truth.confidence == 0)
     assert error[truth.confidence > 0].mean() < 0.03
     assert hidden.float().mean() > 0.05
     assert error[hidden].mean() > 0.1
@@ -50,7 +50,7 @@ def test_depth_matches_land_on_the_truth_and_not_on_what_hides_it(garden, garden
     pixels = ((found.warp_ab - truth.warp_ab) * torch.tensor([64, 48])).norm(dim=-1)
     assert both.sum() > 0.7 * (truth.confidence > 0).sum()
     assert pixels[both].median() < 0.5
-    hidden = in_frame(truth) & (truth.confidence == 0)
+    hidden = transformed(truth) & (truth.confidence == 0)
     assert found.confidence[hidden].mean() < 0.3
     assert garden_matches.overlap[0, 1] == pytest.approx(found.overlap, abs=0.03)
 

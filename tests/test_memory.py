@@ -11,8 +11,8 @@ from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.perceptual import Perceptual
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 
 OFF, FREE = GuidanceSettings(mode="off"), FinetuneSettings(epochs=1, geometry="free")

@@ -9,15 +9,15 @@ from scenes import near
 from mvedit_core.capture.edits import load_edits, with_edits
 from mvedit_core.capture.loading import read_capture
 from mvedit_core.capture.picking import pick
-from mvedit_core.capture.pictures import read_picture, save_picture
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings
-from mvedit_core.images import dilated, psnr, resize
-from mvedit_core.locating import aligned_edit, locate
-from mvedit_core.placement import Placement
-from mvedit_core.store import Scratch
+from mvedit_core.imaging.files import read_picture, save_picture
+from mvedit_core.imaging.locating import aligned_edit, locate
+from mvedit_core.imaging.operations import dilated, psnr, resize
+from mvedit_core.imaging.placement import Placement
+from mvedit_core.runtime.cache import Scratch
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 4, 8, 16]))

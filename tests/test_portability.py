@@ -17,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 from mvedit_core.capture.distortion import MODELS, camera_model
 from mvedit_core.guidance.fast import pull_toward
 from mvedit_core.host import Host
-from mvedit_core.images import area_resize
-from mvedit_core.perceptual import Perceptual
+from mvedit_core.imaging.operations import area_resize
+from mvedit_core.imaging.perceptual import Perceptual
 
 COLMAP = """
 import json, sys, zlib, numpy, pycolmap

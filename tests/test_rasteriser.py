@@ -13,15 +13,15 @@ import twin
 
 from mvedit_core.capture.camera import Camera
 from mvedit_core.errors import MVEditError
-from mvedit_core.images import psnr
-from mvedit_core.splats import rasterisers
+from mvedit_core.imaging.operations import psnr
 from mvedit_core.splats.gaussians import Gaussians
-from mvedit_core.splats.kernels import cpu_compositing, gpu
-from mvedit_core.splats.kernels.autograd import Project
-from mvedit_core.splats.kernels.cpu import CpuRasteriser
-from mvedit_core.splats.kernels.gpu import GpuRasteriser
-from mvedit_core.splats.kernels.projection import packed
-from mvedit_core.splats.rasterisers import (
+from mvedit_core.splats.render import rasterisers
+from mvedit_core.splats.render.kernels import cpu_compositing, gpu
+from mvedit_core.splats.render.kernels.autograd import Project
+from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
+from mvedit_core.splats.render.kernels.gpu import GpuRasteriser
+from mvedit_core.splats.render.kernels.projection import packed
+from mvedit_core.splats.render.rasterisers import (
     GsplatRasteriser,
     choose_rasteriser,
     explain_rasteriser,
@@ -118,8 +118,8 @@ def test_depth_ignores_haze_in_front_and_what_shows_through():
 
 def test_the_probe_passes_kernels_that_run_and_explains_those_that_do_not(host):
     class WrongGradients(CpuRasteriser):
-        def composite(self, ellipses, *more):
-            return super().composite(1.1 * ellipses - 0.1 * ellipses.detach(), *more)
+        def composite(self, gaussians2d, *more):
+            return super().composite(1.1 * gaussians2d - 0.1 * gaussians2d.detach(), *more)
 
     assert why_not(CpuRasteriser) is None
     assert "differ from the CPU's" in why_not(WrongGradients)

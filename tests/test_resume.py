@@ -18,9 +18,9 @@ from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.job import JobSettings, run_job
-from mvedit_core.progress import Progress
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
-from mvedit_core.store import Scratch
 
 SETTINGS = JobSettings(
     prompt="make it snowy",

@@ -8,7 +8,7 @@ import pytest
 import torch
 from conftest import ROMA_SIZES as SIZES
 
-from mvedit_core.capture.bare import capture_of
+from mvedit_core.capture.formats.photos import capture_of
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views
 from mvedit_core.capture.views import View
@@ -16,11 +16,11 @@ from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.host import Host
-from mvedit_core.images import to_pil
+from mvedit_core.imaging.operations import to_pil
 from mvedit_core.matching import roma
-from mvedit_core.matching.matches import match_views
+from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.roma import RoMaMatcher
-from mvedit_core.store import Scratch
+from mvedit_core.runtime.cache import Scratch
 
 
 @pytest.fixture(autouse=True)

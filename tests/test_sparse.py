@@ -19,13 +19,13 @@ from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, exact_match, orbit, photograph
-from mvedit_core.images import psnr, resize
+from mvedit_core.imaging.operations import psnr, resize
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.progress import Progress
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.runtime.progress import Progress
 from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import camera_path, filled_views, located_views
 from mvedit_core.splats.files import read_splat
-from mvedit_core.store import Scratch
 
 
 def photographed(cameras, host):

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.recfunctions import repack_fields
 
+from mvedit_core.capture.formats.ply import names_in, read_ply, write_ply
 from mvedit_core.errors import MVEditError
-from mvedit_core.ply import names_in, read_ply, write_ply
 from mvedit_core.splats.files import FORMATS, read_splat, write_splat
 from mvedit_core.splats.gaussians import SH_C0, Gaussians
 

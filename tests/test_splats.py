@@ -11,9 +11,9 @@ from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.points import Points
 from mvedit_core.capture.views import View, Views
 from mvedit_core.garden.scene import orbit, photograph
-from mvedit_core.splats.losses import ssim
+from mvedit_core.runtime.cache import Scratch
+from mvedit_core.splats.optim.losses import ssim
 from mvedit_core.splats.training import train_splat
-from mvedit_core.store import Scratch
 
 
 def test_ssim_equals_scikit_images_away_from_the_border():

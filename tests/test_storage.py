@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from mvedit_core.errors import MVEditError
-from mvedit_core.files import require_unused, staged
-from mvedit_core.store import Scratch, Store
+from mvedit_core.runtime.cache import Scratch, Store
+from mvedit_core.runtime.files import require_unused, staged
 
 
 def entry(value):

@@ -20,10 +20,10 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.loss import ConsistencyLoss
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.guidance.target import Neighbour
-from mvedit_core.images import to_pil
+from mvedit_core.imaging.operations import to_pil
+from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.matching.matches import match_views
-from mvedit_core.perceptual import Perceptual
+from mvedit_core.matching.match_set import match_views
 
 CAPTION, OFF = "a cottage made of jade", GuidanceSettings(mode="off")
 

@@ -17,9 +17,9 @@ from browser import (
 from comfy_server import node
 from playwright.sync_api import expect
 
-from mvedit_core.capture.pictures import save_picture
-from mvedit_core.capture.transforms import write_transforms
-from mvedit_core.progress import Progress
+from mvedit_core.capture.formats.transforms import write_transforms
+from mvedit_core.imaging.files import save_picture
+from mvedit_core.runtime.progress import Progress
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;'"
 UPLOADS = "**/upload/image"

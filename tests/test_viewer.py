@@ -11,10 +11,10 @@ from playwright.sync_api import expect
 from scenes import CPU, similarity, transformed
 
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.images import box_blur, from_pil, resize
+from mvedit_core.imaging.operations import box_blur, from_pil, resize
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.orbit import OrbitSettings, plan_orbit
-from mvedit_core.splats.rasterisers import render
+from mvedit_core.splats.render.rasterisers import render
 
 SIDE, BACKDROP = 96, 40 / 255
 

@@ -5,7 +5,7 @@ import torch
 from gsplat.cuda import _torch_impl as reference
 
 from mvedit_core.capture.camera import Camera, look_at
-from mvedit_core.images import pixel_centres
+from mvedit_core.imaging.operations import pixel_centres
 from mvedit_core.splats.gaussians import Gaussians
 
 

@@ -17,8 +17,8 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 
-KERNELS = Path(__file__).parents[1] / "mvedit_core/splats/kernels"
-SOURCES = ("ellipses", "gpu_compositing", "jit", "projection", "shading", "vectors")
+KERNELS = Path(__file__).parents[1] / "mvedit_core/splats/render/kernels"
+SOURCES = ("gaussians2d", "gpu_compositing", "jit", "projection", "shading", "vectors")
 OLDEST_CARD = (5, 0)  # Maxwell, the oldest that any supported torch runs on
 # Each argument's type. The number in brackets is a tensor's number of dimensions.
 F1, F2, F3, I1, I2 = "float32[1]", "float32[2]", "float32[3]", "int32[1]", "int32[2]"
@@ -50,7 +50,7 @@ def numba_type(text: str) -> object:
 def main() -> None:
     from numba import cuda
 
-    from mvedit_core.splats.kernels import gpu_compositing, projection, shading
+    from mvedit_core.splats.render.kernels import gpu_compositing, projection, shading
 
     # Numba asks the driver which card there is, also when it is told what to compile for.
     cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=OLDEST_CARD)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from .. import limits
 from ..editors import turbo
 from ..errors import MVEditError, parsing
 from ..guidance.settings import GuidanceSettings, Mode
 from ..matching.choosing import MatcherName
 from ..plan import JobSettings, plan_job
+from ..runtime import limits
 from ..splats.finetuning import FinetuneSettings
 from .table import LABELS, Row, parsed
 

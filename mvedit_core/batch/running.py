@@ -11,8 +11,8 @@ from typing import Any
 from ..capture.folder import content_digest
 from ..capture.loading import whole_of
 from ..errors import MVEditError
-from ..files import staged
-from ..store import digest
+from ..runtime.cache import digest
+from ..runtime.files import staged
 from .table import Row
 
 Runner = Callable[[Row, Path], object]  # fills a new folder with a row's results

@@ -13,8 +13,8 @@ import websocket
 from ..capture.folder import content_digest, files_in
 from ..capture.loading import whole_of
 from ..errors import MVEditError
-from ..progress import Progress, TerminalProgress
-from ..uploads import STAGING
+from ..runtime.progress import Progress, TerminalProgress
+from ..serving.uploads import STAGING
 from .graphs import Graph, filled_in, usual_job
 from .table import Row
 
@@ -190,7 +190,7 @@ class _ProgressFeed:
         """False if the queue may have changed."""
         if not (text := self.socket.recv()):
             raise websocket.WebSocketConnectionClosedException
-        if not isinstance(text, str):  # a preview picture
+        if not isinstance(text, str):  # a preview image
             return True
         message = json.loads(text)
         if message["type"] == "progress" and (data := message["data"])["node"] in self.graph:

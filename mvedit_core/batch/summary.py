@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ..capture.camera import Camera
-from ..capture.pictures import SUFFIXES, read_header, read_picture
 from ..capture.views import evenly
-from ..files import staged
-from ..showcase import write_sheet
+from ..imaging.files import SUFFIXES, read_header, read_picture
+from ..output.showcase import write_sheet
+from ..runtime.files import staged
 from .running import Outcome
 from .table import write_table
 

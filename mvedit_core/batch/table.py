@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import limits
 from ..errors import MVEditError, parsing
-from ..files import unquoted
+from ..runtime import limits
+from ..runtime.files import unquoted
 
 LABELS = ("name", "notes")  # columns that set nothing
 _HEADINGS = re.compile(r"capture|prompt|seed|[^.\s][^.]*\.[a-z_]+", re.I)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..images import normalised, pixel_centres
-from ..store import digest
+from ..imaging.operations import normalised, pixel_centres
+from ..runtime.cache import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Camera:
         return self.resized(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
 
     def cropped_to(self, width: int, height: int) -> "Camera":
-        """The largest centred part of the picture that has this shape, at this size."""
+        """The largest centred part of the image that has this shape, at this size."""
         scale = max(width / self.width, height / self.height)
         cx = scale * (self.cx - self.width / 2) + width / 2
         cy = scale * (self.cy - self.height / 2) + height / 2
@@ -76,7 +76,7 @@ class Camera:
         return replace(self, fx=self.fx * factor, fy=self.fy * factor)
 
     def turned(self, quarters: int) -> "Camera":
-        """The camera of the picture after `quarters` anticlockwise turns, as in `torch.rot90`."""
+        """The camera of the image after `quarters` anticlockwise turns, as in `torch.rot90`."""
         if quarters % 4 == 0:
             return self
         pose = self.world_to_camera[[1, 0, 2, 3]] * np.array([[1], [-1], [1], [1]])
@@ -92,10 +92,10 @@ class Camera:
         )
         return once.turned(quarters - 1)
 
-    def in_frame(self, frame: np.ndarray) -> "Camera":  # [4, 4]
-        """The same picture, of a world that has been put through the similarity `frame`."""
-        pose = self.world_to_camera @ np.linalg.inv(frame)
-        pose[:3] *= np.cbrt(np.linalg.det(frame))
+    def transformed(self, transform: np.ndarray) -> "Camera":  # [4, 4]
+        """The same image, of a world that has been put through the similarity `transform`."""
+        pose = self.world_to_camera @ np.linalg.inv(transform)
+        pose[:3] *= np.cbrt(np.linalg.det(transform))
         return replace(self, world_to_camera=pose)
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]

@@ -8,19 +8,19 @@ from torch import Tensor
 
 from ..errors import MVEditError
 from ..host import Host
-from ..placement import size_of
-from ..store import Scratch
+from ..imaging.files import read_header
+from ..imaging.placement import size_of
+from ..runtime.cache import Scratch
 from .camera import largest_size
+from .formats.transforms import FILENAME
 from .loading import edit_layers, load_views, read_capture
 from .picking import stem_of
-from .pictures import read_header
 from .stored import Capture
-from .transforms import FILENAME
 from .views import Views
 
 
 def is_output_folder(folder: Path) -> bool:
-    """Its pictures are undistorted and upright already."""
+    """Its images are undistorted and upright already."""
     signs = (folder / "report.json", folder.with_name(f"{folder.name}.json"))  # a job's, a node's
     cameras = folder / FILENAME  # ComfyUI may have been told to save no workflow beside it
     is_ours = any(sign.exists() for sign in signs) or (
@@ -34,7 +34,7 @@ def load_edits(
 ) -> tuple[Views, list[str]]:
     """The edited views, at no more than their own size, and what a user should be told.
 
-    The folder holds pictures named like the photos, or is the output of an edit.
+    The folder holds images named like the photos, or is the output of an edit.
     """
     if capture is None:
         raise MVEditError(
@@ -60,16 +60,16 @@ def load_edits(
     return replace(photos, items=items, unedited=photos, edit=edits.edit), notes
 
 
-def with_edits(views: Views, pictures: Sequence[Tensor], host: Host) -> Views:  # [C, h, w] each
-    """The views with these pictures, one for each, aligned and in their place."""
-    if len(pictures) != len(views):
+def with_edits(views: Views, images: Sequence[Tensor], host: Host) -> Views:  # [C, h, w] each
+    """The views with these images, one for each, aligned and in their place."""
+    if len(images) != len(views):
         raise MVEditError(
-            f"There are {len(pictures)} pictures for {len(views)} views. Give one for each, in "
+            f"There are {len(images)} images for {len(views)} views. Give one for each, in "
             "order, or name the views that they belong to."
         )
     scratch, photos, edited = Scratch(host.temporary_folder), views.unedited or views, []
     batch = largest_size(views.cameras)
-    for view, picture in zip(host.progress.track("Aligning", photos.items), pictures, strict=True):
+    for view, picture in zip(host.progress.track("Aligning", photos.items), images, strict=True):
         if size_of(picture) == batch:  # in which smaller views are padded
             picture = picture[:, : view.camera.height, : view.camera.width]
         layers = edit_layers(picture.float().cpu(), view.image(), f"The edit of {view.name}")

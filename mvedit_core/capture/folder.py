@@ -6,11 +6,11 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from .. import limits
 from ..errors import MVEditError
-from ..store import Scratch, digest, remembered_sha256
+from ..imaging.files import SUFFIXES
+from ..runtime import limits
+from ..runtime.cache import Scratch, digest, remembered_sha256
 from .picking import stem_of
-from .pictures import SUFFIXES
 
 _IMAGE_FOLDER = re.compile(r"images(_\d+)?")
 
@@ -98,7 +98,7 @@ class Folder:
         return Folder(self.root / tops.pop(), self.scratch) if len(tops) == 1 else None
 
     def find_companion(self, name: str, folder: str) -> str | None:
-        """A photo's mask or edit: `<name>.png`, as COLMAP has it, or a picture with its stem."""
+        """A photo's mask or edit: `<name>.png`, as COLMAP has it, or an image with its stem."""
         return self.find(f"{name}.png", (folder,)) or self.find(stem_of(name), (folder,))
 
 

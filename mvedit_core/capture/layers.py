@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..images import to_bytes
-from ..store import Tensors
+from ..imaging.operations import to_bytes
+from ..runtime.cache import Tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..errors import MVEditError
-from ..images import normalised
+from ..imaging.operations import normalised
 from .camera import Camera
 from .distortion import camera_model
 

@@ -10,27 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import limits
 from ..errors import MVEditError, parsing
 from ..host import Host
-from ..images import resize, sample
-from ..locating import aligned_edit
-from ..placement import size_of
-from ..store import Store, Tensors, digest
-from . import video
-from .archive import unpack
-from .bare import read_photos
+from ..imaging.files import read_header, read_picture, same_shape
+from ..imaging.locating import aligned_edit
+from ..imaging.operations import resize, sample
+from ..imaging.placement import size_of
+from ..runtime import limits
+from ..runtime.cache import Store, Tensors, digest
 from .camera import Camera
-from .colmap import MODEL_FILE, read_colmap
-from .dataparser import frames_in
 from .folder import Folder
-from .inria import read_inria
+from .formats.archive import unpack
+from .formats.colmap import MODEL_FILE, read_colmap
+from .formats.dataparser import frames_in
+from .formats.inria import read_inria
+from .formats.llff import read_llff
+from .formats.photos import read_photos
+from .formats.transforms import FILENAME, read_transforms
 from .layers import Layers
 from .lens import Lens
-from .llff import read_llff
-from .pictures import read_header, read_picture, same_shape
+from .recovery import video
 from .stored import Capture, Photo
-from .transforms import FILENAME, read_transforms
 from .views import View, Views
 
 DEFAULT_SIZE = 512
@@ -112,7 +112,7 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
     finally:
         pool.shutdown(cancel_futures=True)
     frames = frames_in(capture.folder.root, capture.applied)
-    return Views(views, capture.points, frames=frames, capture=capture, edit=capture.edit)
+    return Views(views, capture.points, splat_transforms=frames, capture=capture, edit=capture.edit)
 
 
 def _loaded(photo: Photo, size: int, store: Store) -> View:

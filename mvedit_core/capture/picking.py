@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from ..errors import MVEditError
-from ..files import unquoted
+from ..runtime.files import unquoted
 
 
 def stem_of(name: str) -> str:

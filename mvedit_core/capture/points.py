@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import parsing
-from ..ply import columns, names_in, read_ply, write_ply
+from .formats.ply import columns, names_in, read_ply, write_ply
 
 _XYZ, _RGB = ["x", "y", "z"], ["red", "green", "blue"]
 _RECORD = np.dtype([(axis, "<f4") for axis in _XYZ] + [(name, "u1") for name in _RGB])

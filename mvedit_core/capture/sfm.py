@@ -11,13 +11,13 @@ import torch
 
 from ..errors import MVEditError
 from ..host import Host
-from ..images import resize, to_pil
-from ..store import Scratch, Tensors, digest, remembered_sha256
+from ..imaging.files import read_focal_length
+from ..imaging.operations import resize, to_pil
+from ..runtime.cache import Scratch, Tensors, digest, remembered_sha256
 from .camera import Camera
 from .lens import Lens
-from .looks import separations_by_looks
-from .pictures import read_focal_length
 from .points import finite_points
+from .recovery.similarity import separations_by_appearance
 from .stored import Capture, Photo
 
 _SIDE = 1200  # of the copies that features are found in
@@ -88,7 +88,7 @@ def _reconstruct(photos: list[Photo], host: Host) -> Tensors:
         (path := scratch.folder / "images" / names[-1]).parent.mkdir(parents=True, exist_ok=True)
         to_pil(image).save(path, quality=97)
         thumbnails.append(resize(image, 48, 48))
-    nearest = separations_by_looks(thumbnails).argsort(1)[
+    nearest = separations_by_appearance(thumbnails).argsort(1)[
         :, : 1 + (_ALL_PAIRS if len(photos) <= _ALL_PAIRS else _ALIKE)
     ]
     pairs = {(a, b) for a, row in enumerate(nearest.tolist()) for b in (*row, a - 1, a - 2)}
@@ -103,7 +103,7 @@ def _reconstruct(photos: list[Photo], host: Host) -> Tensors:
 def _run(folder: Path, words: list[str], host: Host) -> Tensors:
     """The program prints a line as each of its first two stages ends."""
     stage = " ".join(["Recovering cameras", *(f"({word})" for word in words)])
-    command = [sys.executable, Path(__file__).with_name("sfm_process.py"), folder, *words]
+    command = [sys.executable, Path(__file__).parent / "recovery/sfm_process.py", folder, *words]
     with (
         (folder / "log.txt").open("w") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,

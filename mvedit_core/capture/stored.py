@@ -7,11 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import MVEditError
+from ..imaging.files import read_header, read_picture, same_shape
 from .camera import Camera
 from .folder import Folder, short_name
 from .lens import Lens
 from .picking import stem_of
-from .pictures import read_header, read_picture, same_shape
 from .points import Points
 from .record import EditRecord
 
@@ -29,7 +29,7 @@ class Photo:
     mask: Path | None
     folder: Folder  # keeps an unpacked zip on disk
     selection: Path | None = None
-    edit: Path | None = None  # a picture that is shown in its place, once aligned with it
+    edit: Path | None = None  # an image that is shown in its place, once aligned with it
     edit_weight: Path | None = None  # saved with it, if it is itself an edit
 
     def upright(self, long_side: int) -> Tensor:  # [3, H, W], not undistorted
@@ -115,7 +115,7 @@ class Capture:
         return replace(self, photos=photos, notes=self.notes + notes)
 
     def with_pictures(self, path: Path) -> "Capture":
-        """With the pictures in that folder, which are edits of the photos, in their place."""
+        """With the images in that folder, which are edits of the photos, in their place."""
         found = self._named_alike(path)
         photos = [
             replace(photo, edit=found[photo.name], edit_weight=None)
@@ -130,7 +130,7 @@ class Capture:
         files = {p.name: folder.find_companion(p.name, "") for p in self.photos}
         if not any(files.values()):
             raise MVEditError(
-                f"{path} holds no picture named like a photo, such as {self.photos[0].name}."
+                f"{path} holds no image named like a photo, such as {self.photos[0].name}."
             )
         return {name: folder.files[file] for name, file in files.items() if file}
 

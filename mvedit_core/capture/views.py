@@ -1,4 +1,4 @@
-"""Views: undistorted pinhole pictures that stay on disk until they are asked for."""
+"""Views: undistorted pinhole images that stay on disk until they are asked for."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ..errors import MVEditError
-from ..images import to_bytes
-from ..store import Scratch, Tensors, digest
+from ..imaging.operations import to_bytes
+from ..runtime.cache import Scratch, Tensors, digest
 from .camera import Camera, separations, spread_order
 from .layers import Layers
-from .looks import separations_by_looks
 from .picking import pick, stem_of
 from .points import Points
 from .record import EditRecord
+from .recovery.similarity import separations_by_appearance
 from .stored import Capture
 
 _DEPTH_POINTS = 60_000
@@ -68,7 +68,8 @@ class Views:
     items: tuple[View, ...]
     points: Points = field(default_factory=Points)
     unedited: "Views | None" = None  # what these are edits of
-    frames: tuple[np.ndarray, ...] = ()  # [4, 4] each: where the files say that a splat may be
+    # [4, 4] each: similarity transforms that the files say may have been applied to a splat.
+    splat_transforms: tuple[np.ndarray, ...] = ()
     capture: Capture | None = None  # what they were loaded from
     why_not: str = "Have them recovered when the photos are loaded."  # if they have no cameras
     edit: EditRecord | None = None  # how they were edited, if that is known
@@ -103,7 +104,7 @@ class Views:
         """How unlike each two views are: by their cameras, or else by their looks and order."""
         if self.has_cameras:
             return separations(self.cameras)
-        return separations_by_looks(view.image() for view in self)
+        return separations_by_appearance(view.image() for view in self)
 
     @property
     def guides(self) -> list[tuple[int, int]]:
@@ -155,14 +156,15 @@ class Views:
         order = spread_order(self.separations, first := list(self.places_of(keeping)))
         return self.subset(sorted(order[: max(count, len(first))].tolist()))
 
-    def in_frame(self, frame: np.ndarray) -> "Views":  # [4, 4]
+    def transformed(self, transform: np.ndarray) -> "Views":  # [4, 4]
         """With the cameras put through a similarity, and without the points."""
-        if np.array_equal(frame, np.eye(4)):
+        if np.array_equal(transform, np.eye(4)):
             return self
         items = (
-            replace(v, camera=v.camera.in_frame(frame), key=digest(v.key, frame)) for v in self
+            replace(v, camera=v.camera.transformed(transform), key=digest(v.key, transform))
+            for v in self
         )
-        unedited = self.unedited and self.unedited.in_frame(frame)
+        unedited = self.unedited and self.unedited.transformed(transform)
         return Views(tuple(items), unedited=unedited, edit=self.edit)
 
 

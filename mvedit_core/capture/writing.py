@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..images import kept_detail, sample
-from ..progress import Progress
-from ..store import Tensors
+from ..imaging.operations import kept_detail, sample
+from ..runtime.cache import Tensors
+from ..runtime.progress import Progress
 from .camera import at_infinity
-from .colmap_files import write_model
-from .transforms import write_transforms
+from .formats.colmap_files import write_model
+from .formats.transforms import write_transforms
 from .views import View, Views
 
 

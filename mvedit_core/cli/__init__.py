@@ -7,8 +7,8 @@ import sys
 import typer
 
 from ..errors import MVEditError
-from ..memory import is_out_of_memory
 from ..runtime.libraries import explained
+from ..runtime.memory import is_out_of_memory
 from .batching import batch
 from .doctor import doctor
 from .editing import demo, edit, harmonize

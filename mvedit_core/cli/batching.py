@@ -12,7 +12,7 @@ from ..batch.running import PATHS, run_here, run_on_dask, run_row
 from ..batch.summary import summarise
 from ..batch.table import LABELS, Row, parsed, read_table
 from ..errors import MVEditError
-from ..files import require_unused
+from ..runtime.files import require_unused
 from . import options as o
 from .editing import edit, harmonize
 

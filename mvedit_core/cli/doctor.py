@@ -2,7 +2,7 @@
 
 import typer
 
-from ..doctor import diagnose
+from ..diagnostics.doctor import diagnose
 from ..editors.loading import load_sampler
 from ..editors.practice.editor import NAME
 from .loading import terminal_host

@@ -8,12 +8,12 @@ from ..capture.loading import DEFAULT_SIZE
 from ..capture.views import Views
 from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
-from ..files import require_unused
 from ..garden.scene import garden_views
 from ..guidance.settings import GuidanceSettings, PaperSettings
-from ..inspection import is_splat
 from ..job import Artwork, Stopwatch, run_job
+from ..output.description import is_splat
 from ..plan import JobSettings, plan_job
+from ..runtime.files import require_unused
 from ..selection.hints import Hints, masks_as_hints
 from ..splats.files import read_splat
 from ..splats.finetuning import FinetuneSettings

@@ -5,26 +5,26 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from ..capture import video as videos
 from ..capture.edits import is_output_folder
 from ..capture.loading import DEFAULT_SIZE
-from ..capture.pictures import save_picture
+from ..capture.recovery import video as videos
 from ..capture.tour import FRAMES
 from ..capture.writing import write_capture
 from ..errors import MVEditError
-from ..files import require_unused, staged
-from ..inspection import describe, is_splat
+from ..imaging.files import save_picture
 from ..job import find_matches
 from ..matching.choosing import matcher_needs
+from ..output.description import describe, is_splat
+from ..output.showcase import write_flythrough
 from ..plan import is_sparse
-from ..showcase import write_flythrough
+from ..runtime.files import require_unused, staged
 from ..sparse.training import train_sparse
 from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
-from ..splats import rasterisers
-from ..splats.alignment import near_frame_of
+from ..splats.align.check import aligned_if_possible
 from ..splats.files import format_of, read_splat, require_new_splat, usual_up, write_splat
 from ..splats.finetuning import FinetuneSettings, finetune_splat
 from ..splats.orbit import plan_orbit
+from ..splats.render import rasterisers
 from ..splats.rotating import rotated, rotation_between
 from ..splats.training import train_splat
 from . import options as o
@@ -80,7 +80,7 @@ def train(
     edited: o.MaybeEdited = None,
     sparse: o.Sparse = None,
     matcher: Annotated[
-        Literal["flow", "roma"], Option(help="What the sparse way triangulates.")
+        Literal["flow", "roma"], Option(help="The matcher for sparse mode.")
     ] = "flow",
     video: Annotated[
         Path | None,
@@ -149,7 +149,7 @@ def render(
     is_video, host = out.suffix.lower() == ".mp4", terminal_host()
     require_unused(out)
     gaussians = read_splat(splat, host)
-    views = near_frame_of(gaussians, load(capture, size, splat), host)
+    views = aligned_if_possible(gaussians, load(capture, size, splat), host)
     with staged(out) as draft:
         if is_video:
             write_flythrough(gaussians, views.cameras, draft, host, frames)

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import typer
 
-from ..capture.dataparser import frames_in
 from ..capture.edits import load_edits
+from ..capture.formats.dataparser import frames_in
 from ..capture.loading import load_views, read_capture
-from ..capture.pictures import save_picture
 from ..capture.sfm import with_cameras
 from ..capture.stored import Capture as Stored
 from ..capture.views import Views
 from ..host import Host, home
-from ..progress import TerminalProgress
+from ..imaging.files import save_picture
+from ..runtime.progress import TerminalProgress
 from ..splats.framing import best_view
 from ..splats.gaussians import Gaussians
 from ..splats.orbit import OrbitSettings, plan_orbit
-from ..splats.pictures import splat_views
+from ..splats.render.images import splat_views
 
 
 def terminal_host() -> Host:
@@ -44,7 +44,7 @@ def load(
     stored = read(capture, needs_cameras, masks)
     views = load_views(stored, terminal_host(), size)
     beside = frames_in(splat.parent, stored.applied) if splat else ()
-    return replace(views, frames=views.frames + beside)
+    return replace(views, splat_transforms=views.splat_transforms + beside)
 
 
 def photograph(splat: Gaussians, name: str, size: int, settings: OrbitSettings) -> Views:

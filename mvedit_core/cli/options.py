@@ -10,12 +10,12 @@ from ..capture.loading import MIN_SIZE
 from ..editors.ip2p import DEFAULT_MODEL
 from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
-from ..files import unquoted
 from ..guidance.settings import GuidanceSettings, Mode, PaperSettings
-from ..limits import VIEWS
 from ..matching.choosing import MatcherName
 from ..matching.roma import Scene
 from ..plan import JobSettings
+from ..runtime.files import unquoted
+from ..runtime.limits import VIEWS
 from ..splats.files import format_of, usual_up
 from ..splats.finetuning import FinetuneSettings, ScheduleName
 from ..splats.finetuning import Geometry as GeometryName

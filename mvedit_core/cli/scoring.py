@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..capture.loading import DEFAULT_SIZE
-from ..capture.pictures import save_picture
 from ..evaluation.charts import plot
 from ..evaluation.held_out import split
 from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
-from ..files import require_unused, staged
+from ..imaging.files import save_picture
 from ..job import find_matches
 from ..matching.choosing import MatcherName, matcher_needs
+from ..runtime.files import require_unused, staged
 from ..splats.files import read_splat
 from ..splats.training import train_splat
 from . import options as o

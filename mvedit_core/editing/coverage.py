@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..capture.views import Views
-from ..matching.matches import Matches
+from ..matching.match_set import Matches
 
 _WORTH_PAINTING = 0.02  # of a view
 

@@ -8,24 +8,24 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..guidance.target import Neighbour, warped_target
-from ..images import fit_affine, resize, sample
+from ..imaging.operations import fit_affine, resize, sample
 from .request import EditRequest, EditResult, unseen_in, wanted_in, within_bounds
 
 _CHANGED = 0.03  # of a pixel's colour
 _SURE, _OTHER_COLOUR = 0.6, 0.25
-_SEAM = 40  # seams are blended over this fraction of a picture; more would stain what is new
+_SEAM = 40  # seams are blended over this fraction of an image; more would stain what is new
 _LOCAL, _GLOBAL = 0.3, 0.6  # shares of changed pixels, between which an edit starts to spread
 
 
 @dataclass(frozen=True)
-class Look:
+class ColourTransform:
     """What an edit does to colours: the best guess for parts that no finished view sees."""
 
     matrix: Tensor  # [4, 3]: the change is about [colour, 1] times this
     reach: float  # 0 for a local edit, such as a stroke, which must spread nowhere
 
     @classmethod
-    def of(cls, finished: Iterable[tuple[View, View]]) -> "Look":
+    def of(cls, finished: Iterable[tuple[View, View]]) -> "ColourTransform":
         """From pairs of a photo and its edit."""
         rows = [torch.zeros(0, 7)]
         for photo, edit in finished:
@@ -52,26 +52,26 @@ def _beyond_doubt(photo: Tensor, neighbour: Neighbour) -> Neighbour:  # [3, H, W
     return replace(neighbour, match=replace(match, confidence=match.confidence * is_sure))
 
 
-def followed(order: EditRequest, look: Look) -> EditResult:
+def followed(request: EditRequest, colours: ColourTransform) -> EditResult:
     """What is only guessed is unseen, and has no detail, so that no later view takes it."""
-    photo = order.view.image()
-    neighbours = [n if look.reach else _beyond_doubt(photo, n) for n in order.neighbours]
-    target = warped_target(photo, neighbours, look.on(photo), look.reach, stretched=True)
+    photo = request.view.image()
+    neighbours = [n if colours.reach else _beyond_doubt(photo, n) for n in request.neighbours]
+    target = warped_target(photo, neighbours, colours.on(photo), colours.reach, stretched=True)
     return EditResult(
-        within_bounds(order.view, target.image),
-        target.detail * (2 * target.trust - 1).clamp(0, 1),
-        unseen_in(order.view, target.trust),
+        within_bounds(request.view, target.image),
+        target.detail * (2 * target.confidence - 1).clamp(0, 1),
+        unseen_in(request.view, target.confidence),
     )
 
 
 def harmonized(
-    order: EditRequest,
+    request: EditRequest,
     draft: Tensor,  # [3, H, W]
     detail: Tensor,  # [1, H, W], the draft's
     consistency: float,
 ) -> EditResult:
     """The view keeps its draft where it is the first to see something."""
     radius = max(1, max(draft.shape) // _SEAM)
-    target = warped_target(order.view.image(), order.neighbours, draft, radius=radius)
-    image = within_bounds(order.view, draft.lerp(target.image, consistency))
-    return EditResult(image, target.detail * detail.maximum(target.trust))
+    target = warped_target(request.view.image(), request.neighbours, draft, radius=radius)
+    image = within_bounds(request.view, draft.lerp(target.image, consistency))
+    return EditResult(image, target.detail * detail.maximum(target.confidence))

@@ -10,8 +10,8 @@ from ..guidance.consensus import best_seen
 from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
-from ..matching.matches import Matches, match_views
-from ..store import Scratch
+from ..matching.match_set import Matches, match_views
+from ..runtime.cache import Scratch
 from .loop import Loop, edit_views
 from .plan import plan_edit
 from .request import fitted, within_bounds

@@ -16,15 +16,15 @@ from ..guidance.sampling import Editor, PerView
 from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
-from ..images import resize, to_bytes
+from ..imaging.operations import resize, to_bytes
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
-from ..matching.match import Matcher
-from ..matching.matches import Matches
+from ..matching.match_set import Matches
 from ..matching.sky import CELL, reached
-from ..store import Scratch, Tensors, digest, prefixed, under
-from .batch import BatchEditor, Task
-from .following import Look, followed, harmonized
+from ..matching.warp import Matcher
+from ..runtime.cache import Scratch, Tensors, digest, prefixed, under
+from .following import ColourTransform, followed, harmonized
+from .model_pass import ModelPass, SamplingTask
 from .plan import Plan, plan_edit
 from .request import EditRequest, EditResult, fitted, wanted_in
 
@@ -52,7 +52,7 @@ def edit_views(
     )
     matches = None if settings.is_off and edits_all else matches
     plan = plan_edit(views, matches, host, settings, anchors, sampler is not None)
-    model = None if sampler is None else BatchEditor(sampler, host, settings, seed)
+    model = None if sampler is None else ModelPass(sampler, host, settings, seed)
     return Loop(plan, host, settings, model).run()
 
 
@@ -64,7 +64,7 @@ class Loop:
         plan: Plan,
         host: Host,
         settings: GuidanceSettings,
-        model: BatchEditor | None,
+        model: ModelPass | None,
         drafts: dict[int, View] | None = None,
     ) -> None:
         self.plan, self.views, self.matches = plan, plan.views, plan.matches
@@ -100,14 +100,16 @@ class Loop:
         return EditRecord(agree=agree, reshaped=self.settings.reshape, views=records)
 
     def _edit(self, steps: list[Step]) -> None:
-        orders = {step: self._order(step) for step in steps}
-        modelled = {order.view: step for step, order in orders.items() if self._is_modelled(step)}
-        for view, made in self._from_model([orders[step] for step in modelled.values()]):
+        requests = {step: self._request(step) for step in steps}
+        modelled = {
+            request.view: step for step, request in requests.items() if self._is_modelled(step)
+        }
+        for view, made in self._from_model([requests[step] for step in modelled.values()]):
             self._keep(modelled[view].view, made)
-        for step, order in orders.items():
-            if order.view not in modelled:
-                self._keep(step.view, self._without_model(step, order))
-            for other, neighbour in zip(step.neighbours, order.neighbours, strict=True):
+        for step, request in requests.items():
+            if request.view not in modelled:
+                self._keep(step.view, self._without_model(step, request))
+            for other, neighbour in zip(step.neighbours, request.neighbours, strict=True):
                 match, found = neighbour.match, (neighbour.match.confidence > 0).float()
                 self._confirm(other, reached(match, found, self.views[other].camera))
                 self._confirm(step.view, F.max_pool2d(found[None], CELL, ceil_mode=True))
@@ -116,28 +118,28 @@ class Loop:
         view = self.views[step.view]
         return bool(self.model and self.model.key(view) is not None and wanted_in(view).any())
 
-    def _without_model(self, step: Step, order: EditRequest) -> EditResult:
-        if not wanted_in(order.view).any():
-            return EditResult(order.view.image())
+    def _without_model(self, step: Step, request: EditRequest) -> EditResult:
+        if not wanted_in(request.view).any():
+            return EditResult(request.view.image())
         if self.drafts:
             draft, detail = fitted(self.drafts[step.view], self.views[step.view])
-            return harmonized(order, draft, detail, self.settings.consistency)
-        return followed(order, self._look)
+            return harmonized(request, draft, detail, self.settings.consistency)
+        return followed(request, self._colour_transform)
 
     @cached_property
-    def _look(self) -> Look:
+    def _colour_transform(self) -> ColourTransform:
         finished = list(self.edited)
         chosen = (finished[place] for place in evenly(len(finished), _EXAMPLES))
-        return Look.of((self.views[index], self.edited[index]) for index in chosen)
+        return ColourTransform.of((self.views[index], self.edited[index]) for index in chosen)
 
-    def _from_model(self, orders: list[EditRequest]) -> Iterator[tuple[View, EditResult]]:
-        for tasks in self.model.batches(orders) if self.model else ():
+    def _from_model(self, requests: list[EditRequest]) -> Iterator[tuple[View, EditResult]]:
+        for tasks in self.model.batches(requests) if self.model else ():
             kept = self._cached(tasks)
             for number, task in enumerate(tasks):
                 made = under(str(number), kept)
-                yield task.order.view, EditResult(made["image"] / 255, made["detail"])
+                yield task.request.view, EditResult(made["image"] / 255, made["detail"])
 
-    def _cached(self, tasks: list[Task]) -> Tensors:
+    def _cached(self, tasks: list[SamplingTask]) -> Tensors:
         """The first views are always made afresh, as only they can tell which model this is."""
         model = self.model
         assert model
@@ -152,21 +154,27 @@ class Loop:
             return kept
 
         if model.fingerprint:
-            inputs = [part for task in tasks for part in self._inputs(task.order, model)]
+            inputs = [part for task in tasks for part in self._inputs(task.request, model)]
             key = digest("edit", model.fingerprint, self.settings, model.seed, *inputs)
             return self.host.store.get(key, build)
         start, kept = time.monotonic(), build()
         self._forecast((time.monotonic() - start) / len(tasks))
         return kept
 
-    def _inputs(self, order: EditRequest, model: BatchEditor) -> list[object]:
+    def _inputs(self, request: EditRequest, model: ModelPass) -> list[object]:
         """The keys of all that the view's edit depends on, so that no neighbour is hashed again."""
-        own = (order.view.key, order.view.stem, order.is_key, order.draft, model.key(order.view))
-        return [*own, *(neighbour.key for neighbour in order.neighbours)]
+        own = (
+            request.view.key,
+            request.view.stem,
+            request.is_key,
+            request.draft,
+            model.key(request.view),
+        )
+        return [*own, *(neighbour.key for neighbour in request.neighbours)]
 
     def _forecast(self, seconds: float) -> None:
         if left := sum(map(self._is_modelled, self.plan.steps)) - 1:
-            self.host.progress.say(
+            self.host.progress.forecast(
                 f"The first view took {seconds:.1f} s. At that rate, the other {left} that the "
                 f"model edits take {tqdm.format_interval(left * seconds)}."
             )
@@ -194,7 +202,7 @@ class Loop:
     def _confirm(self, index: int, cells: Tensor) -> None:  # [1, h, w]
         self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
 
-    def _order(self, step: Step) -> EditRequest:
+    def _request(self, step: Step) -> EditRequest:
         view, matches = self.views[step.view], self.matches
         if matches is None or not step.neighbours:
             return EditRequest(view, [], step.is_key)

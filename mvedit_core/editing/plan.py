@@ -9,7 +9,7 @@ from ..errors import MVEditError
 from ..guidance.settings import GuidanceSettings
 from ..host import Host
 from ..matching.graph import Step
-from ..matching.matches import Matches, match_views
+from ..matching.match_set import Matches, match_views
 
 _WAVE = 16  # enough that those which start late, and those which do not, both fill batches
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..guidance.target import Neighbour
-from ..images import box_blur, resize, spread_out
+from ..imaging.operations import box_blur, resize, spread_out
 
 _LEAST_SEEN = 0.3  # of a pixel's surroundings. With less, it is a hole and not a thin seam
 _EDGE_POWER = 8  # on alpha: the pixels at an edge hold some of the painted background

@@ -9,9 +9,9 @@ from ..errors import MVEditError
 from ..guidance.sampling import Editor
 from ..guidance.settings import GuidanceSettings
 from ..host import Host
-from ..matching.matches import Matches
-from ..store import Scratch
-from .batch import BatchEditor
+from ..matching.match_set import Matches
+from ..runtime.cache import Scratch
+from .model_pass import ModelPass
 from .plan import plan_edit
 from .request import EditRequest, wanted_in
 
@@ -32,7 +32,7 @@ def try_seeds(
         raise MVEditError("The masks select nothing. They must be white on what is to be edited.")
     scratch, tries = Scratch(host.temporary_folder), []
     for seed in host.progress.track("Trying seeds", seeds):
-        model = BatchEditor(sampler, host, settings, seed)
+        model = ModelPass(sampler, host, settings, seed)
         (made,) = model(*model.batches([EditRequest(view, [], is_key=True)]))
         tries.append(view.with_edit(made.image, None, scratch))
         host.progress.preview(made.image)

@@ -56,7 +56,7 @@ def load_pipeline(model: str, host: Host) -> Any:
     return host.progress.wait_for(load).to(host.device, dtype)
 
 
-class KLCodec:
+class DiffusersVAE:
     def __init__(self, vae: Any, taesd_folder: Path | None = None) -> None:
         self.taesd_folder = taesd_folder
         self.vae, self.scale = vae.requires_grad_(False), vae.config.scaling_factor
@@ -89,9 +89,9 @@ class InstructPix2Pix:
     def __init__(self, pipeline: Any, prompt: str, taesd_folder: Path | None = None) -> None:
         from diffusers import EulerAncestralDiscreteScheduler
 
-        self.unet, self.codec = (
+        self.unet, self.vae = (
             pipeline.unet.requires_grad_(False),
-            KLCodec(pipeline.vae, taesd_folder),
+            DiffusersVAE(pipeline.vae, taesd_folder),
         )
         if self.unet.config.in_channels != 2 * pipeline.vae.config.latent_channels:
             raise MVEditError(f"This model takes no source image. Use one like {DEFAULT_MODEL}.")
@@ -103,7 +103,7 @@ class InstructPix2Pix:
             self.text = pipeline.text_encoder(tokens.input_ids.to(self.unet.device))[0]
 
     def condition(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, 4, h, w]
-        return self.codec.encode(image) / self.codec.scale  # the model was trained on it unscaled
+        return self.vae.encode(image) / self.vae.scale  # the model was trained on it unscaled
 
     def predict(
         self,

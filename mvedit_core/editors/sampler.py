@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import Tensor
 
-from ..guidance.sampling import Codec, Guide, first_step
+from ..guidance.sampling import VAE, Guide, first_step
 from .three_way import SamplerSettings
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class InstructionEditor(Protocol):
     """A model that is conditioned as InstructPix2Pix is, with its instruction already given."""
 
     @property
-    def codec(self) -> Codec: ...
+    def vae(self) -> VAE: ...
 
     @property
     def size(self) -> int: ...
@@ -43,7 +43,7 @@ class InstructionEditor(Protocol):
 class DiffusersSampler:
     def __init__(self, editor: InstructionEditor, settings: SamplerSettings) -> None:
         self.editor, self.settings = editor, settings
-        self.codec, self.size = editor.codec, editor.size
+        self.vae, self.size = editor.vae, editor.size
 
     def sigma_at(self, timestep: int) -> float:
         kept = self.editor.scheduler.alphas_cumprod[timestep]

@@ -15,14 +15,14 @@ from ..errors import MVEditError
 from ..guidance.cropping import placement_for
 from ..guidance.sampling import Guide, Setup
 from ..host import Host, Load, gradients
-from ..images import to_pil
-from ..progress import Polling
+from ..imaging.operations import to_pil
+from ..runtime.cache import Tensors
 from ..runtime.hub import loading, variant_of
 from ..runtime.libraries import import_library, opencv
 from ..runtime.models import EDGE_TO_IMAGE, SD_TURBO
 from ..runtime.needs import Needs
+from ..runtime.progress import Polling
 from ..runtime.weights import read_checkpoint
-from ..store import Tensors
 
 NAME = "pix2pix-turbo"
 TURBO_NEEDS = Needs(("diffusers", "transformers", "cv2"), (SD_TURBO, EDGE_TO_IMAGE))
@@ -137,7 +137,7 @@ class Pix2PixTurbo:
         return str(self.canny)
 
     def setup(self, view: View) -> Setup:
-        drawing = Drawing(self)
+        drawing = TurboSampler(self)
         return Setup(drawing, placement_for(view, _SIZE, drawing.multiple), seed_only=True)
 
 
@@ -150,14 +150,14 @@ def managed_turbo(
         yield Pix2PixTurbo(networks, prompt, host, canny, load)
 
 
-class Drawing:
-    """The sampler and the codec of one view, whose edges reach the decoder by the skips."""
+class TurboSampler:
+    """The sampler and the VAE of one view, whose edges reach the decoder by the skips."""
 
     size = _SIZE
 
     def __init__(self, editor: Pix2PixTurbo) -> None:
-        self.editor, self.vae, self.codec = editor, editor.networks.vae, self
-        self.multiple = 2 ** (len(self.vae.encoder.down_blocks) - 1)
+        self.editor, self.autoencoder, self.vae = editor, editor.networks.vae, self
+        self.multiple = 2 ** (len(self.autoencoder.encoder.down_blocks) - 1)
         self.skips: list[Tensor] = []
 
     def sigma_at(self, timestep: int) -> float:
@@ -177,33 +177,36 @@ class Drawing:
         editor.load()
         edges = opencv(host).Canny(np.array(to_pil(images[0])), *editor.canny)
         with gradients(), Polling(host.progress):
-            pixels = (
-                (torch.from_numpy(edges) / 255).expand(1, 3, -1, -1).to(host.device, self.vae.dtype)
-            )
-            self.skips = []
-            with _hooked(self.vae.encoder.down_blocks, lambda _, x: self.skips.append(x) or x):
-                posterior = self.vae.encode(pixels).latent_dist  # trained on edges from 0 to 1
+            pixels = (torch.from_numpy(edges) / 255).expand(1, 3, -1, -1)  # trained on 0 to 1
+            pixels, self.skips = pixels.to(host.device, self.autoencoder.dtype), []
+            with _hooked(self.autoencoder.encoder.down_blocks, self._keep_skip):
+                posterior = self.autoencoder.encode(pixels).latent_dist
             seed = posterior.sample(torch.Generator().manual_seed(seeds[0])).float()
-            seed = seed * self.vae.config.scaling_factor / math.sqrt(networks.kept)
+            seed = seed * self.autoencoder.config.scaling_factor / math.sqrt(networks.kept)
 
         def denoiser(x: Tensor, sigma: float) -> Tensor:
-            scaled = (x * math.sqrt(networks.kept)).to(self.vae.dtype)
+            scaled = (x * math.sqrt(networks.kept)).to(self.autoencoder.dtype)
             with Polling(host.progress):
                 return x - sigma * networks.unet(scaled, _TIMESTEP, editor.text).sample.float()
 
         return guide(denoiser)(seed, self.sigma_at(_TIMESTEP))
 
+    def _keep_skip(self, number: int, x: Tensor) -> Tensor:  # [1, C, h, w]
+        self.skips.append(x)
+        return x
+
     def encode(self, image: Tensor) -> Tensor:  # [3, H, W]
-        raise MVEditError("pix2pix-turbo encodes edges, and not pictures. Guide its seed.")
+        raise MVEditError("pix2pix-turbo encodes edges, and not images. Guide its seed.")
 
     def decode(self, latent: Tensor) -> Tensor:  # [1, 4, h, w] -> [3, H, W]
-        decoder = self.vae.decoder
+        decoder = self.autoencoder.decoder
 
         def with_skip(number: int, x: Tensor) -> Tensor:
             return x + getattr(decoder, f"skip_conv_{number + 1}")(self.skips[-1 - number])
 
         with _hooked(decoder.up_blocks, with_skip), Polling(self.editor.host.progress):
-            image = self.vae.decode((latent / self.vae.config.scaling_factor).to(self.vae.dtype))
+            unscaled = latent / self.autoencoder.config.scaling_factor
+            image = self.autoencoder.decode(unscaled.to(self.autoencoder.dtype))
         return (image.sample[0].float() + 1) / 2
 
     def draft_decoder(self, latent: Tensor) -> Callable[[Tensor], Tensor]:  # [1, 4, h, w]

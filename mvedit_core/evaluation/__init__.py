@@ -1,5 +1,5 @@
 """Scores of a set of edited views."""
 
-from .pixels import guards, warp_psnr
+from .pixels import edit_metrics, warp_psnr
 
-__all__ = ["guards", "warp_psnr"]
+__all__ = ["edit_metrics", "warp_psnr"]

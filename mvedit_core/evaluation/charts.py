@@ -1,4 +1,4 @@
-"""Pictures that show where edited views disagree."""
+"""Images that show where edited views disagree."""
 
 from typing import Any
 
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from ..capture.views import Views
-from ..images import box_blur
-from ..matching.matches import Matches
+from ..imaging.operations import box_blur
+from ..matching.match_set import Matches
 from .pixels import SURE, warp_error
 
 _FULL_SCALE = 0.25  # of the error, as a root mean square
 _NAMED = 3
 
 
-def glow(edited: Views, matches: Matches, index: int) -> Tensor:  # [4, H, W], with alpha
+def error_heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [4, H, W], with alpha
     """Bright where the view's partner shows something else."""
     from matplotlib import colormaps
 
@@ -31,7 +31,7 @@ def glow(edited: Views, matches: Matches, index: int) -> Tensor:  # [4, H, W], w
 
 def heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [3, H, W]
     """That glow, over the view in dim grey."""
-    colours, alpha = glow(edited, matches, index).split([3, 1])
+    colours, alpha = error_heat_map(edited, matches, index).split([3, 1])
     return (0.4 * edited[index].image().mean(0, keepdim=True)).lerp(colours, alpha)
 
 

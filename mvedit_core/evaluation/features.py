@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..host import Host
-from ..images import imagenet_normalised, resize, sample, to_pil
-from ..matching.match import Match
+from ..imaging.operations import imagenet_normalised, resize, sample, to_pil
+from ..matching.warp import Match
 from ..runtime.hub import load_pretrained
 from ..runtime.models import CLIP, DINOV2_SMALL
 from .pixels import SURE

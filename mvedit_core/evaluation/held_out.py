@@ -5,11 +5,11 @@ from statistics import fmean
 from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
-from ..images import psnr
-from ..perceptual import Perceptual
+from ..imaging.operations import psnr
+from ..imaging.perceptual import Perceptual
 from ..splats.gaussians import Gaussians
-from ..splats.losses import ssim
-from ..splats.rasterisers import render
+from ..splats.optim.losses import ssim
+from ..splats.render.rasterisers import render
 
 EVERY = 8
 

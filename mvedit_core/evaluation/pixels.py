@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..capture.views import View, Views
-from ..images import box_blur, fit_affine, psnr, sample
-from ..matching.match import Match
+from ..imaging.operations import box_blur, fit_affine, psnr, sample
+from ..matching.warp import Match
 
 SURE = 0.5  # the confidence of a match that is scored
 Correspondences = Iterable[tuple[int, int, Match]]  # view a, view b, and the match from a to b
@@ -28,7 +28,7 @@ def warp_psnr(sets: list[Views], correspondences: Correspondences) -> list[float
     return [fmean(pairs) if pairs else None for pairs in scores]
 
 
-def guards(photos: Views, edited: Views) -> dict[str, float]:
+def edit_metrics(photos: Views, edited: Views) -> dict[str, float]:
     """Doing nothing, a flat tint and blur all look consistent. These three tell them apart."""
     rows = []
     for before, after in zip(photos, edited, strict=True):

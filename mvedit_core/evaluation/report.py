@@ -11,18 +11,18 @@ from torch import Tensor
 from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
-from ..matching.matches import Matches
-from ..perceptual import LPIPS_NEEDS
+from ..imaging.perceptual import LPIPS_NEEDS
+from ..matching.match_set import Matches
 from ..runtime.models import CLIP, DINOV2_SMALL
 from ..runtime.needs import Needs
-from ..splats.alignment import in_frame_of
+from ..splats.align.check import aligned_to_splat
 from ..splats.gaussians import Gaussians
-from ..splats.rasterisers import render
+from ..splats.render.rasterisers import render
 from ..splats.training import train_splat
 from .charts import heat_map
 from .features import ClipScores, FeatureDistance
 from .held_out import render_scores, split
-from .pixels import guards, warp_psnr
+from .pixels import edit_metrics, warp_psnr
 
 VERSION = 1
 _LABELS = {
@@ -88,7 +88,7 @@ class Evaluator:
             matches.matcher.release()
         report: dict[str, Any] = {"version": VERSION}
         for name, prefix, views in (("unedited", "unedited_", photos), ("edited", "", edited)):
-            report[name] = guards(photos, views)
+            report[name] = edit_metrics(photos, views)
             for score in ("warp_psnr", "feature_distance"):
                 values = [row[prefix + score] for row in rows if row[prefix + score] is not None]
                 report[name][score] = fmean(values) if values else None
@@ -100,7 +100,8 @@ class Evaluator:
             shown = (view.image() for view in edited)
             if splat is not None:
                 shown = (
-                    c[:3] for c in render(splat, in_frame_of(splat, photos, host).cameras, host)
+                    c[:3]
+                    for c in render(splat, aligned_to_splat(splat, photos, host).cameras, host)
                 )
             report["edited"] |= self.clip(
                 zip((view.image() for view in photos), shown, strict=True)
@@ -122,7 +123,7 @@ class Evaluator:
                 if self.distance
             ]
             row[f"{prefix}feature_distance"] = next(filter(math.isfinite, found), None)
-        return row | guards(photos.subset([index]), edited.subset([index]))
+        return row | edit_metrics(photos.subset([index]), edited.subset([index]))
 
 
 def in_words(report: dict[str, Any]) -> str:

@@ -12,10 +12,10 @@ from ..capture.layers import Layers
 from ..capture.points import Points
 from ..capture.views import View, Views
 from ..host import Host
-from ..images import to_bytes
+from ..imaging.operations import to_bytes
 from ..matching.depth import reproject
-from ..matching.match import Match
-from ..store import Scratch
+from ..matching.warp import Match
+from ..runtime.cache import Scratch
 from .layout import garden
 from .solids import trace
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..images import box_blur, sample
+from ..imaging.operations import box_blur, sample
 from .target import Neighbour, density, warp_edit
 
 _DECISIVENESS = 10  # a view with a fifth more pixels on a surface gets six times the weight

@@ -1,7 +1,7 @@
 """What a model is shown of a view."""
 
 from ..capture.views import View
-from ..placement import Placement
+from ..imaging.placement import Placement
 
 _CONTEXT = 1.4  # a crop's side, in sides of the selection
 _SMALL = 0.6  # of the view's long side: the largest crop that is worth making

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ..host import gradients
-from ..progress import Progress
+from ..runtime.progress import Progress
 from .loss import Loss
-from .sampling import Codec, Denoiser, Guide
+from .sampling import VAE, Denoiser, Guide
 
-_FIRST_RATE = 0.04  # of the latent's spread
+_FIRST_LEARNING_RATE = 0.04  # of the latent's spread
 _FASTER, _SLOWER = 1.4, 0.4
 
 
@@ -29,7 +29,9 @@ def descend(
     with gradients():
         best, lowest = start.detach().clone(), math.inf
         latent = best.clone().requires_grad_()
-        adam = torch.optim.Adam([latent], _FIRST_RATE * float(best.std()), betas=(0.7, 0.99))
+        adam = torch.optim.Adam(
+            [latent], _FIRST_LEARNING_RATE * float(best.std()), betas=(0.7, 0.99)
+        )
         for left in range(steps, -1, -1):  # the last only judges the step before it
             progress.poll()
             value, v_picture = loss(picture := picture_of(latent))
@@ -47,10 +49,10 @@ def descend(
     return best
 
 
-def optimised_seed(loss: Loss, codec: Codec, steps: int, progress: Progress) -> Guide:
+def optimised_seed(loss: Loss, vae: VAE, steps: int, progress: Progress) -> Guide:
     def guide(denoiser: Denoiser) -> Denoiser:
         def guided(x: Tensor, sigma: float) -> Tensor:
-            seed = descend(x, lambda x: codec.decode(denoiser(x, sigma)), loss, steps, progress)
+            seed = descend(x, lambda x: vae.decode(denoiser(x, sigma)), loss, steps, progress)
             return denoiser(seed, sigma)
 
         return guided

@@ -2,17 +2,17 @@
 
 from torch import Tensor
 
-from ..images import area_resize
+from ..imaging.operations import area_resize
 from .sampling import Denoiser, Guide
 
 
-def pull_toward(latent: Tensor, trust: Tensor) -> Guide:  # [B, ..., h, w], [B, 1, H, W]
+def pull_toward(latent: Tensor, confidence: Tensor) -> Guide:  # [B, ..., h, w], [B, 1, H, W]
     """Backward guidance for a loss that is a weighted squared distance to `latent`.
 
     The correction d that minimises (1 - w) |d|^2 + w |denoised + d - latent|^2 is
     w (latent - denoised), so it takes no gradient and no decoding.
     """
-    weight = area_resize(trust, latent.shape[-1], latent.shape[-2])
+    weight = area_resize(confidence, latent.shape[-1], latent.shape[-2])
     weight = weight.view(len(weight), *[1] * (latent.ndim - 3), *latent.shape[-2:])
 
     def guide(denoiser: Denoiser) -> Denoiser:

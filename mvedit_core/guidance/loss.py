@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ..host import Host, gradients
-from ..images import normalised, pixel_centres, sample
-from ..perceptual import Perceptual
-from ..placement import Placement
+from ..imaging.operations import normalised, pixel_centres, sample
+from ..imaging.perceptual import Perceptual
+from ..imaging.placement import Placement
 from .settings import PaperSettings
 from .target import Neighbour
 
@@ -104,7 +104,7 @@ def on_canvas(loss: Loss, placement: Placement) -> Loss:
 
 
 def target_loss(target: Tensor, weight: Tensor, perceptual: Perceptual) -> Loss:
-    """The same against a warped target [3, H, W] and its trust [1, H, W].
+    """The same against a warped target [3, H, W] and its confidence [1, H, W].
 
     One full-frame LPIPS, whose target's features are kept, does the work of all the patches.
     """

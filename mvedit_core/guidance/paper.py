@@ -7,19 +7,19 @@ from torch import Tensor
 
 from ..host import gradients
 from .loss import Loss
-from .sampling import Codec, Denoiser, Guide
+from .sampling import VAE, Denoiser, Guide
 from .settings import PaperSettings
 
 
 def universal_guidance(
     loss: Loss,
-    codec: Codec,
+    vae: VAE,
     settings: PaperSettings,
     below_sigma: float,
 ) -> Guide:
-    def slope(latent: Tensor, variable: Tensor) -> Tensor:  # [1, C, h, w] each
+    def gradient(latent: Tensor, variable: Tensor) -> Tensor:  # [1, C, h, w] each
         """The loss's gradient by `variable`, times the cells, so that rates suit any size."""
-        image = codec.decode(latent)
+        image = vae.decode(latent)
         # Scaling first keeps half-precision backward passes from underflowing.
         v_image = loss(image)[1] * latent[0, 0].numel()
         return torch.autograd.grad(image, variable, v_image)[0]
@@ -34,14 +34,14 @@ def universal_guidance(
                     denoised = denoiser(noisy, sigma)
                     # Equation 2: epsilon = (x - denoised) / sigma, and z_t = x / sqrt(1 + sigma^2).
                     scale = settings.forward_weight * sigma * math.sqrt(1 + sigma**2)
-                    forward = -scale * slope(denoised, noisy)
+                    forward = -scale * gradient(denoised, noisy)
             else:
                 denoised, forward = denoiser(x, sigma), 0.0
             with gradients():
                 prediction = denoised.detach().clone()
                 delta = torch.zeros_like(prediction, requires_grad=True)
                 for _ in range(settings.backward_steps):
-                    step = settings.backward_rate * slope(prediction + delta, delta)
+                    step = settings.backward_rate * gradient(prediction + delta, delta)
                     delta = (delta.detach() - step).requires_grad_()
             return prediction + forward + delta.detach()
 

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 from torch import Tensor
 
 from ..capture.views import View
-from ..placement import Placement
+from ..imaging.placement import Placement
 
 # (x [B, C, h, w], sigma) -> denoised, where x = latent + sigma * noise. It is differentiable
 # when x requires a gradient.
@@ -16,12 +16,12 @@ Denoiser = Callable[[Tensor, float], Tensor]
 Guide = Callable[[Denoiser], Denoiser]
 
 
-class Codec(Protocol):
-    """Between pictures and the latents that the sampler works on."""
+class VAE(Protocol):
+    """Between images and the latents that the sampler works on."""
 
     @property
     def multiple(self) -> int:
-        """What a picture's sides must divide by."""
+        """What an image's sides must divide by."""
         ...
 
     def encode(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, C, h, w]
@@ -40,11 +40,11 @@ class Sampler(Protocol):
     """An edit model with its instruction and its sampling loop."""
 
     @property
-    def codec(self) -> Codec: ...
+    def vae(self) -> VAE: ...
 
     @property
     def size(self) -> int:
-        """The side of the pictures that the model was trained on."""
+        """The side of the images that the model was trained on."""
         ...
 
     def sigma_at(self, timestep: int) -> float:
@@ -70,12 +70,12 @@ class Setup:
     sampler: Sampler
     placement: Placement  # of the model's canvas, on the view
     may_shift: bool = False  # the result must be aligned with the photo again
-    seed_only: bool = False  # the codec cannot encode a target, so only the seed can be guided
+    seed_only: bool = False  # the VAE cannot encode a target, so only the seed can be guided
 
 
 @runtime_checkable
 class PerView(Protocol):
-    """A model whose conditioning, or whose codec, is made for each view."""
+    """A model whose conditioning, or whose VAE, is made for each view."""
 
     def key(self, view: View) -> str | None:
         """A digest of what was made for the view. None if it is left to follow the others."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..images import box_blur, kept_detail, sample, spread_out
-from ..matching.match import Match
+from ..imaging.operations import box_blur, kept_detail, sample, spread_out
+from ..matching.warp import Match
 
-_AGREEMENT = 0.12  # difference of the unedited photos at which trust in a match fades
-_DETAIL = (0.4, 0.7)  # between these, trust in a stretched edit rises from none to full
+_AGREEMENT = 0.12  # difference of the unedited photos at which confidence in a match fades
+_DETAIL = (0.4, 0.7)  # between these, confidence in a stretched edit rises from none to full
 _ANY_DETAIL = (0.02, 0.1)
 
 
@@ -25,7 +25,7 @@ class Neighbour:
 @dataclass(frozen=True)
 class Target:
     image: Tensor  # [3, H, W]
-    trust: Tensor  # [1, H, W] in [0, 1]
+    confidence: Tensor  # [1, H, W] in [0, 1]
     # [1, H, W]: 1 where the edit is made for this view, and less the more it has been stretched
     # on its way here from the view that made it.
     detail: Tensor
@@ -41,21 +41,25 @@ def warped_target(
 ) -> Target:
     """Each pixel takes the edit of the best neighbour that sees it. Averaging would blur."""
     base = photo if base is None else base
-    offers = [offer(photo, neighbour) for neighbour in neighbours]
-    change, (trust, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
+    warped = [warped_view(photo, neighbour) for neighbour in neighbours]
+    change, (confidence, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
     for low, high in (_DETAIL, _ANY_DETAIL) if stretched else (_DETAIL,):
-        for each in offers:
-            share = each.trust * ((each.detail - low) / (high - low)).clamp(0, 1) * (1 - trust)
+        for each in warped:
+            share = (
+                each.confidence
+                * ((each.detail - low) / (high - low)).clamp(0, 1)
+                * (1 - confidence)
+            )
             change += share * (each.image - base)
-            trust += share
+            confidence += share
             lost += share * (1 - each.detail.clamp(max=1))
-    near = (2 * box_blur(trust, radius)).clamp(max=1) if radius else 1
-    image = base + change.lerp(spread_out(change, trust), reach * near)
-    return Target(image.clamp(0, 1), trust, 1 - lost)
+    near = (2 * box_blur(confidence, radius)).clamp(max=1) if radius else 1
+    image = base + change.lerp(spread_out(change, confidence), reach * near)
+    return Target(image.clamp(0, 1), confidence, 1 - lost)
 
 
-def offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
+def warped_view(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
     """The target, going by one neighbour alone."""
     detail = density(neighbour.match)
     if neighbour.detail is not None:
@@ -66,14 +70,14 @@ def offer(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
 def warp_edit(photo: Tensor, neighbour: Neighbour) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
     """The neighbour's edit in this view, and the confidence in it."""
     match = neighbour.match
-    trust = (3 * match.confidence[None]).clamp(max=1)
+    confidence = (3 * match.confidence[None]).clamp(max=1)
     image = sample(neighbour.edited, match.warp_ab, "bicubic").clamp(0, 1)
     if neighbour.photo is not None:
         before = sample(neighbour.photo, match.warp_ab, "bicubic").clamp(0, 1)
-        trust = trust * agreement(photo, before, match.confidence[None])
+        confidence = confidence * agreement(photo, before, match.confidence[None])
         image = image + kept_detail(before, image) * (photo - before)
     # Close pinholes, and feather the edges.
-    return image, trust * (2 * box_blur(trust, 2) - 0.6).clamp(0, 1)
+    return image, confidence * (2 * box_blur(confidence, 2) - 0.6).clamp(0, 1)
 
 
 def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]

@@ -10,14 +10,14 @@ from ..capture.camera import Camera
 from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..host import Host
-from ..images import normalised, sample
-from ..splats.alignment import require_frame
+from ..imaging.operations import normalised, sample
+from ..runtime.cache import Tensors, digest
+from ..splats.align.check import require_transform
 from ..splats.gaussians import Gaussians
-from ..splats.rasterisers import own_rasteriser
-from ..store import Tensors, digest
-from .match import Match, thresholded
-from .matches import Matches, match_views
+from ..splats.render.rasterisers import own_rasteriser
+from .match_set import Matches, match_views
 from .sky import with_sky
+from .warp import Match, thresholded
 
 _OVERLAP_SIZE = 64
 _TOLERANCE = 0.03  # of the depth
@@ -42,18 +42,20 @@ def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches
         if not all(view.depth for view in views):
             raise MVEditError("These views bring no depth. Give their splat, or match by flow.")
         return match_views(views, SuppliedDepthMatcher(views), host)
-    return match_views(views, DepthMatcher(splat, require_frame(splat, views, host), host), host)
+    return match_views(
+        views, DepthMatcher(splat, require_transform(splat, views, host), host), host
+    )
 
 
 class _ThroughDepth(ABC):
-    sees_pictures, tolerance, frame = False, _TOLERANCE, np.eye(4)
+    sees_pictures, tolerance, transform = False, _TOLERANCE, np.eye(4)
 
     @abstractmethod
     def _depth(self, view: View) -> Tensor:  # [H, W]
         ...
 
     def overlap(self, a: View, b: View) -> float:
-        """Of what has a depth, which for an object is a small part of the picture."""
+        """Of what has a depth, which for an object is a small part of the image."""
         covered = float((self._depth(a) > 0).float().mean())
         return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
 
@@ -65,7 +67,7 @@ class _ThroughDepth(ABC):
         )
 
     def _match(self, a: View, b: View, size: int) -> Match:
-        here, there = (view.camera.in_frame(self.frame) for view in (a, b))
+        here, there = (view.camera.transformed(self.transform) for view in (a, b))
         small, depth = here.capped(size), self._depth(a)
         shape = (small.height, small.width)
         depth = torch.nn.functional.interpolate(depth[None, None], shape, mode="nearest-exact")
@@ -87,15 +89,15 @@ class SuppliedDepthMatcher(_ThroughDepth):
 
 
 class DepthMatcher(_ThroughDepth):
-    def __init__(self, splat: Gaussians, frame: np.ndarray, host: Host) -> None:
+    def __init__(self, splat: Gaussians, transform: np.ndarray, host: Host) -> None:
         self.splat, self.store, self.rasteriser = splat, host.store, own_rasteriser(host)
-        self.frame, self.key = frame, digest("depth", splat.key, frame)
+        self.transform, self.key = transform, digest("depth", splat.key, transform)
 
     def release(self) -> None:
         self.splat = self.splat.to("cpu")
 
     def _depth(self, view: View) -> Tensor:  # [H, W]
-        camera = view.camera.in_frame(self.frame)
+        camera = view.camera.transformed(self.transform)
 
         def build() -> Tensors:
             self.splat = self.splat.to(self.rasteriser.device)

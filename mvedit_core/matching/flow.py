@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from ..capture.camera import Camera
-from ..capture.keypoints import FEWEST, Features, grey, sift
+from ..capture.recovery.keypoints import FEWEST, Features, grey, sift
 from ..capture.views import View
 from ..host import Host
-from ..images import box_blur, normalised, pixel_centres, resize, sample
-from ..placement import size_of
+from ..imaging.operations import box_blur, normalised, pixel_centres, resize, sample
+from ..imaging.placement import size_of
 from ..runtime.libraries import opencv
 from ..runtime.needs import Needs
-from .match import Match, thresholded
 from .sky import with_sky_where_unmatched
+from .warp import Match, thresholded
 
 FLOW_NEEDS = Needs(("cv2",))
 _FEATURE_SIDE, _OVERLAP_SIDE, _LARGEST_SIDE = 640, 96, 768

@@ -17,7 +17,7 @@ Pairs = set[tuple[int, int]]
 @dataclass(frozen=True)
 class Step:
     view: int
-    neighbours: tuple[int, ...]  # edited earlier; the most trusted first
+    neighbours: tuple[int, ...]  # edited earlier; the most confident first
     is_key: bool = True  # a key is always edited in full
 
 

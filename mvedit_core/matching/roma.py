@@ -12,18 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from ..capture.views import View
-from ..files import stamp
 from ..host import Host, Load
-from ..images import from_pil, imagenet_normalised, resize, to_pil
-from ..memory import Retries
-from ..progress import Polling
+from ..imaging.operations import from_pil, imagenet_normalised, resize, to_pil
+from ..runtime.cache import Tensors, digest
+from ..runtime.files import stamp
 from ..runtime.libraries import import_library, opencv
+from ..runtime.memory import Retries
 from ..runtime.models import DINOV2_LARGE, ROMA
 from ..runtime.needs import Needs
+from ..runtime.progress import Polling
 from ..runtime.weights import fetch_all, read_checkpoint
-from ..store import Tensors, digest
-from .match import MIN_CONFIDENCE, Match, thresholded
 from .sky import with_sky_where_unmatched
+from .warp import MIN_CONFIDENCE, Match, thresholded
 
 T = TypeVar("T")
 Scene = Literal["outdoor", "indoor"]

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..capture.camera import Camera, at_infinity
 from ..capture.views import View
-from ..images import box_blur, sample
-from .match import Match
+from ..imaging.operations import box_blur, sample
+from .warp import Match
 
 CELL = 4  # pixels
 _AGREEMENT = 0.05  # of the two photos

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..errors import MVEditError
-from ..files import remove, rename
 from ..host import Host
-from ..progress import in_background
-from ..store import digest, sha256_of
+from .cache import digest, sha256_of
+from .files import remove, rename
+from .progress import in_background
 
 if TYPE_CHECKING:
     from requests import Response

@@ -13,9 +13,9 @@ from typing import Any
 from safetensors import SafetensorError
 
 from ..errors import MVEditError
-from ..files import staged
 from ..host import Host
 from .download import HUB, Download, DownloadError, no_answer
+from .files import staged
 from .weights import Weights, require_hash
 
 # Lists a download's files and their hashes. It is written first, so it also shows what is missing.

@@ -11,13 +11,13 @@ from typing import TypeVar
 import torch
 
 from ..errors import MVEditError
-from ..files import stamp
 from ..host import Host
-from ..memory import is_out_of_memory
-from ..progress import in_background
-from ..store import Tensors, digest, sha256_of
 from . import download
+from .cache import Tensors, digest, sha256_of
 from .download import Download, DownloadError
+from .files import stamp
+from .memory import is_out_of_memory
+from .progress import in_background
 
 T = TypeVar("T")
 

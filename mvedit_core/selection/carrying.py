@@ -9,9 +9,9 @@ from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..guidance.target import agreement
 from ..host import Host
-from ..images import box_blur, dilated, resize, sample, spread_out
-from ..matching.matches import Matches, match_views
-from ..store import Scratch
+from ..imaging.operations import box_blur, dilated, resize, sample, spread_out
+from ..matching.match_set import Matches, match_views
+from ..runtime.cache import Scratch
 from .hints import Hints
 from .sam import Sam
 
@@ -44,10 +44,10 @@ def select_in_views(
             carried = sample(
                 torch.cat([layers.image, layers.or_zeros(layers.selection)]), match.warp_ab
             )
-            trust = (match.confidence > 0.3) * agreement(
+            confidence = (match.confidence > 0.3) * agreement(
                 view.image(), carried[:3], match.confidence[None]
             )
-            inside, known = inside + trust * carried[3:], known + trust
+            inside, known = inside + confidence * carried[3:], known + confidence
         selection = _completed(
             sam if refine else None, view, inside / known.clamp(min=1), known.clamp(max=1)
         )
@@ -58,11 +58,15 @@ def select_in_views(
 
 def _first(sam: Sam, view: View, hints: Hints) -> Tensor:  # [1, H, W]
     """One click may mean a part or the whole. The largest reading that is nearly as sure wins."""
-    logits, sureness = sam(view, hints)
+    logits, iou_scores = sam(view, hints)
     areas = (logits > 0).float().mean((1, 2))
     is_vague = len(hints.points) == 1 and not len(hints.negative) and hints.box is None
-    scores = areas * (sureness >= sureness.max() - _DOUBT) * (areas < 0.8) if is_vague else sureness
-    if not areas[best := int((scores + 1e-3 * sureness).argmax())]:
+    scores = (
+        areas * (iou_scores >= iou_scores.max() - _DOUBT) * (areas < 0.8)
+        if is_vague
+        else iou_scores
+    )
+    if not areas[best := int((scores + 1e-3 * iou_scores).argmax())]:
         raise MVEditError(f"SAM finds nothing at that place in {view.name}. Add a point or a box.")
     return _cleaned(logits[best, None] > 0)
 

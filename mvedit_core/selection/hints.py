@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..capture.pictures import same_shape
 from ..capture.views import View, Views
 from ..errors import MVEditError, parsing
-from ..placement import size_of
+from ..imaging.files import same_shape
+from ..imaging.placement import size_of
 
 
 @dataclass(frozen=True)

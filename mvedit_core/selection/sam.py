@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..capture.views import View
 from ..host import Host
-from ..images import imagenet_normalised, resize
-from ..perceptual import has_bfloat16
-from ..progress import Polling
+from ..imaging.operations import imagenet_normalised, resize
+from ..imaging.perceptual import has_bfloat16
+from ..runtime.cache import Tensors, digest
 from ..runtime.hub import load_pretrained
 from ..runtime.models import SAM
 from ..runtime.needs import Needs
-from ..store import Tensors, digest
+from ..runtime.progress import Polling
 from .hints import Hints
 
 SAM_NEEDS = Needs(("transformers",), (SAM,))
@@ -23,7 +23,7 @@ _SIDE, _CPU_SIDE, _PATCH = 1024, 448, 16  # 448 is two of its windows of attenti
 
 
 class Sam:
-    """On a CPU it encodes a smaller picture, which is faster."""
+    """On a CPU it encodes a smaller image, which is faster."""
 
     def __init__(self, host: Host) -> None:
         self.host, self.side = host, _CPU_SIDE if host.device.type == "cpu" else _SIDE

@@ -8,7 +8,7 @@ from ..errors import MVEditError
 from ..host import Host
 from ..matching.depth import match_by_depth
 from ..matching.flow import FlowMatcher
-from ..matching.matches import Matches, match_views
+from ..matching.match_set import Matches, match_views
 from .path import MOST_VIEWS
 from .triangulation import with_depth
 

@@ -7,16 +7,16 @@ import numpy as np
 from torch import Tensor
 
 from ..capture.camera import Camera
-from ..capture.keypoints import Features, sift, solve_pose
-from ..capture.pictures import same_shape
+from ..capture.recovery.keypoints import Features, sift, solve_pose
 from ..capture.tour import along, short_route
 from ..capture.views import View, Views, with_points
 from ..errors import MVEditError
 from ..host import Host
-from ..images import resize
-from ..matching.matches import Matches
-from ..placement import Size, size_of
-from ..store import Scratch
+from ..imaging.files import same_shape
+from ..imaging.operations import resize
+from ..imaging.placement import Size, size_of
+from ..matching.match_set import Matches
+from ..runtime.cache import Scratch
 from .triangulation import with_depth
 from .warping import drawn_at, inpainted
 
@@ -70,20 +70,20 @@ def camera_path(
     return CameraPath(sources, Views(tuple(drawn)))
 
 
-def filled_views(path: CameraPath, host: Host, pictures: Sequence[Tensor] | None = None) -> Views:
-    """The sources and the frames, to train on. `pictures` [3, h, w] are a video model's frames."""
-    if pictures is None:
+def filled_views(path: CameraPath, host: Host, images: Sequence[Tensor] | None = None) -> Views:
+    """The sources and the frames, to train on. `images` [3, h, w] are a video model's frames."""
+    if images is None:
         frames = (view.layers() for view in path.frames)
-        pictures = [inpainted(each.image, each.or_zeros(each.unseen)) for each in frames]
+        images = [inpainted(each.image, each.or_zeros(each.unseen)) for each in frames]
     drawn = path.frames[0].image()
-    if len(pictures) != len(path.frames) or not same_shape(size_of(pictures[0]), size_of(drawn)):
+    if len(images) != len(path.frames) or not same_shape(size_of(images[0]), size_of(drawn)):
         raise MVEditError(
-            f"The {len(pictures)} frames do not fit the path's {len(path.frames)}. Give the video "
+            f"The {len(images)} frames do not fit the path's {len(path.frames)}. Give the video "
             "model the path's width, height and length, or have the frames' cameras recovered."
         )
     scratch, filled = Scratch(host.temporary_folder), []
     for view, picture in zip(
-        host.progress.track("Filling", path.frames.items), pictures, strict=True
+        host.progress.track("Filling", path.frames.items), images, strict=True
     ):
         filled.append(
             view.with_image(resize(picture, view.camera.width, view.camera.height), scratch)
@@ -91,7 +91,7 @@ def filled_views(path: CameraPath, host: Host, pictures: Sequence[Tensor] | None
     return _together(path.sources, filled)
 
 
-def located_views(sources: Views, pictures: Iterable[Tensor], host: Host) -> Views:  # [3, h, w]
+def located_views(sources: Views, images: Iterable[Tensor], host: Host) -> Views:  # [3, h, w]
     """The same, for frames whose cameras are not known. Each is placed by its features.
 
     They are taken to have the first source's lens, cropped to their shape.
@@ -109,7 +109,7 @@ def located_views(sources: Views, pictures: Iterable[Tensor], host: Host) -> Vie
         sure = resize(own["sure"][None].float(), large.width, large.height) > 0.99
         known.append(found.lifted(large, (depth * sure)[0]))
     scratch, placed, lost = Scratch(host.temporary_folder), [], []
-    for number, picture in enumerate(pictures):
+    for number, picture in enumerate(images):
         host.progress.poll()
         lens = sources[0].camera.cropped_to(*size_of(picture)).capped(sources.long_side)
         found, large = features(picture, lens)

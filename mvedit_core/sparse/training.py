@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..capture.views import Views
 from ..host import Host
-from ..matching.matches import Matches
+from ..matching.match_set import Matches
 from ..splats.gaussians import Gaussians
 from ..splats.training import train_splat
 from .path import STEPS, camera_path, filled_views, in_path_order, located_views

@@ -11,10 +11,10 @@ from ..capture.camera import Camera
 from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
-from ..images import box_blur
-from ..matching.match import Match
-from ..matching.matches import Matches
-from ..store import Scratch
+from ..imaging.operations import box_blur
+from ..matching.match_set import Matches
+from ..matching.warp import Match
+from ..runtime.cache import Scratch
 
 _PARTNERS = 3
 _FURTHEST = 20  # times the median depth, which is where the sky goes
@@ -40,13 +40,13 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
                 if "sure" in own:  # it has been through here before
                     items.append(replace(view, depth=read))
                     continue
-                nearness, sure = (1 / depth).where(depth > 0, 0), depth > 0
+                inverse_depth, sure = (1 / depth).where(depth > 0, 0), depth > 0
             elif matches is None:
                 raise MVEditError("These views bring no depth, so they need matches.")
             else:
-                nearness, sure = _triangulated(matches, index)
-            nearness = nearness.clamp(min=float(nearness[sure].median()) / _FURTHEST)
-            depth = 1 / _filled(nearness, sure, photos[index].image())
+                inverse_depth, sure = _triangulated(matches, index)
+            inverse_depth = inverse_depth.clamp(min=float(inverse_depth[sure].median()) / _FURTHEST)
+            depth = 1 / _filled(inverse_depth, sure, photos[index].image())
             items.append(
                 replace(view, depth=scratch.keep(str(index), {"depth": depth, "sure": sure}))
             )
@@ -56,7 +56,7 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
     return replace(views, items=tuple(items))
 
 
-def _nearness(a: Camera, b: Camera, match: Match) -> Tensor:  # [2, H, W]
+def _inverse_depth(a: Camera, b: Camera, match: Match) -> Tensor:  # [2, H, W]
     """The inverse depth at which each of a's rays meets b's, and how far that can be believed."""
     pose = torch.tensor(b.world_to_camera @ a.camera_to_world).float()
     pixels = (match.warp_ab + 1) / 2 * torch.tensor([b.width, b.height])
@@ -64,26 +64,28 @@ def _nearness(a: Camera, b: Camera, match: Match) -> Tensor:  # [2, H, W]
     turned = torch.linalg.cross(seen, a.rays() @ pose[:3, :3].T)
     moved = torch.linalg.cross(seen, pose[:3, 3].expand_as(seen))
     leverage = moved.square().sum(-1)
-    nearness = -(turned * moved).sum(-1) / leverage.clamp(min=1e-20)
-    return torch.stack([nearness, leverage * match.confidence * (match.confidence > 0.3)])
+    inverse_depth = -(turned * moved).sum(-1) / leverage.clamp(min=1e-20)
+    return torch.stack([inverse_depth, leverage * match.confidence * (match.confidence > 0.3)])
 
 
 def _triangulated(matches: Matches, index: int) -> tuple[Tensor, Tensor]:  # [H, W], [H, W] bool
     views, shares = matches.views, matches.overlap[index]
     partners = [int(b) for b in np.argsort(-shares)[:_PARTNERS] if shares[b] > 0.05]
     matched = {b: matches.between(index, b) for b in partners}
-    found = [_nearness(views[index].camera, views[b].camera, match) for b, match in matched.items()]
+    found = [
+        _inverse_depth(views[index].camera, views[b].camera, match) for b, match in matched.items()
+    ]
     if not any(match.overlap > 0.05 for match in matched.values()):
         raise MVEditError(f"{views[index].name} shares too little with the other photos. {_HOW}")
-    nearness, weights = torch.stack(found, 1)
-    best = nearness.gather(0, weights.max(0, keepdim=True).indices)
-    weights = weights * ((nearness - best).abs() <= 0.05 * best.abs())
+    inverse_depth, weights = torch.stack(found, 1)
+    best = inverse_depth.gather(0, weights.max(0, keepdim=True).indices)
+    weights = weights * ((inverse_depth - best).abs() <= 0.05 * best.abs())
     sure, parallax = weights.sum(0) > 0, (best * weights.sum(0).sqrt())[0]
     if not sure.any() or parallax[sure].median() < _LEAST_PARALLAX:
         raise MVEditError(f"The camera only turned on the spot, which shows no depth. {_HOW}")
     # A match beside an outline often belongs to the surface on its other side.
     sure &= box_blur(sure[None].float(), 2)[0] > 0.7
-    return (weights * nearness).sum(0) / weights.sum(0).clamp(min=1e-20), sure
+    return (weights * inverse_depth).sum(0) / weights.sum(0).clamp(min=1e-20), sure
 
 
 def _filled(values: Tensor, known: Tensor, photo: Tensor) -> Tensor:  # [H, W], [H, W], [3, H, W]

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..capture.pictures import save_picture
 from ..capture.views import Views
-from ..placement import Placement, size_of
+from ..imaging.files import save_picture
+from ..imaging.placement import Placement, size_of
 from .path import in_path_order
 
 SIZE = (1024, 576)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..capture.camera import Camera
 from ..capture.layers import Layers
 from ..capture.views import View, Views
-from ..images import sample, spread_out
+from ..imaging.operations import sample, spread_out
 from ..matching.depth import reproject
 
 _SOURCES = 3
@@ -51,7 +51,7 @@ def drawn_at(camera: Camera, sources: Views) -> Layers:
         colour = sample(layers.image, match.warp_ab, "bicubic")
         rows.append(torch.cat([colour, torch.stack([depth, sure, weight])]))
     colours, depths, sure, weights = torch.stack(rows).split([3, 1, 1, 1], dim=1)
-    # Only those that show the same surface as the most trusted one are blended.
+    # Only those that show the same surface as the most confident one are blended.
     best = depths.gather(0, weights.max(0, keepdim=True).indices)
     weights = weights * ((depths - best).abs() <= 2 * _SAME_SURFACE * best)
     total = weights.sum(0)

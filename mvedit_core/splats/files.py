@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from ..capture.formats.ply import read_ply
 from ..errors import MVEditError, parsing
-from ..files import require_unused, staged
 from ..host import Host
-from ..ply import read_ply
+from ..runtime.files import require_unused, staged
 from .formats import compressed_ply, dot_splat, ply, spz
 from .gaussians import Gaussians
 from .upright import Y_DOWN, Y_UP, Vector

@@ -9,18 +9,18 @@ from torch import Tensor
 from ..capture.views import View, Views, evenly
 from ..errors import MVEditError
 from ..host import Host, gradients
-from ..memory import Retries
-from ..perceptual import Perceptual
-from ..resume import run_resumably
-from ..store import Scratch, digest
-from .alignment import in_frame_of
-from .colour_maps import map_colours
+from ..imaging.perceptual import Perceptual
+from ..runtime.cache import Scratch, digest
+from ..runtime.checkpoints import run_resumably
+from ..runtime.memory import Retries
+from .align.check import aligned_to_splat
 from .gaussians import Gaussians
-from .lifting import lifted_means
-from .losses import l1_and_lpips, l1_and_ssim
-from .recolour import recolour
-from .supersampling import Supersampled, rasteriser_for
-from .trainer import COLOURS, RATES, Fit, Schedule
+from .optim.colour_maps import map_colours
+from .optim.lifting import lifted_means
+from .optim.loop import COLOURS, LEARNING_RATES, Fit, Schedule
+from .optim.losses import l1_and_lpips, l1_and_ssim
+from .optim.recolour import recolour
+from .render.supersampling import Supersampled, rasteriser_for
 
 ScheduleName = Literal["fast", "paper"]
 Geometry = Literal["auto", "frozen", "free", "grow"]
@@ -42,7 +42,7 @@ class FinetuneSettings:
 class _Recipe:
     cpu_crop: int  # the side of what LPIPS sees
     lpips_weight: float  # 0 takes SSIM in its place
-    rates: dict[str, float]  # as multiples of those that training starts with
+    learning_rates: dict[str, float]  # as multiples of those that training starts with
 
 
 # The paper resumes training, so its means have the rate that they ended with.
@@ -53,7 +53,7 @@ _FAST = _Recipe(
     {"means": 0.1, "log_scales": 5, "quats": 10, "opacity_logits": 2, "sh_dc": 12, "sh_rest": 6},
 )
 # LPIPS hides that views disagree. Where they agree, the time is better spent on more steps.
-_AGREED = _Recipe(0, 0, _FAST.rates | {"means": 1})
+_AGREED = _Recipe(0, 0, _FAST.learning_rates | {"means": 1})
 _FAST_STEPS = {"crops": 180, "whole frames": 400, "agreed": 700}
 
 
@@ -69,7 +69,7 @@ def finetune_splat(
     Where the views have a selection, the Gaussians outside it stay exactly as they are.
     """
     chosen, splat = settings or FinetuneSettings(), splat.to("cpu")
-    views, crop = in_frame_of(splat, views, host), _recipe(chosen).cpu_crop
+    views, crop = aligned_to_splat(splat, views, host), _recipe(chosen).cpu_crop
     on_cpu = host.device.type == "cpu"
     advice = "Lower the size of the views, or use a splat with fewer Gaussians."
     crops = (crop, crop // 3) if on_cpu else (None, 256, 64)
@@ -110,11 +110,11 @@ def _finetune(
             return recolour(start, views, rasteriser, selected, host)
         most = _FAST_STEPS["agreed" if recipe is _AGREED else "crops" if crop else "whole frames"]
         steps = steps if geometry == "grow" else min(steps, max(most, len(views)))
-    rates = recipe.rates | ({"means": 1} if geometry == "grow" else {})
+    learning_rates = recipe.learning_rates | ({"means": 1} if geometry == "grow" else {})
 
-    def rate_factor(name: str, done: float) -> float:
+    def learning_rate_factor(name: str, done: float) -> float:
         # Ours ease in, as Adam has lost its moments, and out, so that no view leaves noise behind.
-        return rates.get(name, 1) * (min(10 * done, 1 - done) if is_fast else 1)
+        return learning_rates.get(name, 1) * (min(10 * done, 1 - done) if is_fast else 1)
 
     def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
@@ -124,10 +124,10 @@ def _finetune(
         schedule = Schedule(
             steps,
             loss,
-            rate_factor,
+            learning_rate_factor,
             budget=int(_GROWTH * len(splat)) if geometry == "grow" else 0,
             only_adds=True,
-            parameters=COLOURS if geometry == "frozen" else tuple(RATES),
+            parameters=COLOURS if geometry == "frozen" else tuple(LEARNING_RATES),
         )
         return Fit(start, views, schedule, rasteriser, host, generator, selected)
 

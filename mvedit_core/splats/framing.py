@@ -14,7 +14,7 @@ from .orbit import OrbitSettings, plan_orbit, solid_points
 from .upright import Vector, up_of_cameras
 
 _BEST_ELEVATION = math.radians(15)  # a little from above, as people photograph things
-_ANY_SIZE = 64  # no picture is made, so only the field of view counts
+_ANY_SIZE = 64  # no image is made, so only the field of view counts
 _CENTRAL = 0.15  # of a view's shorter side, around its middle: where the subject is looked for
 
 
@@ -26,9 +26,9 @@ class Framing:
     bottom: float  # how far the ground lies below that point
 
     def rotated(self, rotation: np.ndarray) -> "Framing":  # [3, 3]
-        frame = np.eye(4)
-        frame[:3, :3] = rotation
-        camera = self.camera.in_frame(frame)
+        transform = np.eye(4)
+        transform[:3, :3] = rotation
+        camera = self.camera.transformed(transform)
         return Framing(camera, rotation @ self.up, rotation @ self.target, self.bottom)
 
 

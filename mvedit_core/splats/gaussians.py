@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import MVEditError
-from ..store import Tensors, digest
+from ..runtime.cache import Tensors, digest
 
 _logger = logging.getLogger("mvedit")
 SH_C0 = 0.28209479177387814  # colour = 0.5 + SH_C0 * sh_dc
@@ -80,7 +80,7 @@ class Gaussians:
         return Gaussians(*(a.where(chosen.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
 
     def bounded(self) -> "Gaussians":
-        """The same picture, with finite numbers for "opaque", "invisible" and "flat"."""
+        """The same image, with finite numbers for "opaque", "invisible" and "flat"."""
         logits = self.opacity_logits.nan_to_num(math.nan, _MAX_LOGIT, -_MAX_LOGIT)
         log_scales = self.log_scales.nan_to_num(math.nan, math.inf, _MIN_LOG_SCALE)
         return Gaussians(self.means, log_scales, self.quats, logits, self.sh_dc, self.sh_rest)

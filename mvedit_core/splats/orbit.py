@@ -12,12 +12,12 @@ from ..capture.camera import Camera, look_at
 from ..errors import MVEditError
 from ..host import Host
 from .gaussians import Gaussians
-from .rasterisers import own_rasteriser
+from .render.rasterisers import own_rasteriser
 from .upright import Y_DOWN, Up, Vector, find_up
 
 CameraPlacement = Literal["auto", "around", "inside"]
 _SAMPLES = 20_000
-_FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the picture
+_FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the image
 # The lowest and the highest elevation, in degrees.
 _FREE, _GROUNDED, _INSIDE = (-55.0, 70.0), (8.0, 65.0), (-35.0, 40.0)
 _TURNS = 3
@@ -128,7 +128,7 @@ def _densest(points: np.ndarray, core: float) -> np.ndarray:  # [M, 3] -> [3]
 
 
 def _unobstructed(splat: Gaussians, whole: _Spiral, nearer: _Spiral, host: Host) -> _Spiral:
-    """From outside, a whole scene shows only the back of its background. Move in until it clears."""
+    """From outside, a whole scene's background hides it. Move in until the view is clear."""
     rasteriser = own_rasteriser(host)
     splat = splat.to(rasteriser.device)
 

@@ -21,7 +21,7 @@ def rotated(splat: Gaussians, rotation: np.ndarray) -> Gaussians:  # [3, 3]
     """About the origin."""
     from scipy.spatial.transform import Rotation
 
-    from .kernels.shading import basis_functions
+    from .render.kernels.shading import basis_functions
 
     # Each SH band rotates within itself, so a fit over enough directions is exact.
     directions, bands = np.array(on_a_sphere(64)), splat.sh_rest.shape[1]

@@ -4,14 +4,14 @@ import torch
 
 from ..capture.views import Views
 from ..host import Host, gradients
-from ..memory import Retries
-from ..resume import run_resumably
-from ..store import digest
+from ..runtime.cache import digest
+from ..runtime.checkpoints import run_resumably
+from ..runtime.memory import Retries
 from .gaussians import Gaussians
-from .losses import l1_and_ssim
-from .rasterisers import choose_rasteriser
-from .seeding import seed_gaussians
-from .trainer import Fit, Schedule
+from .optim.loop import Fit, Schedule
+from .optim.losses import l1_and_ssim
+from .optim.seeding import seed_gaussians
+from .render.rasterisers import choose_rasteriser
 
 _STEPS_PER_DEGREE = 1000
 
@@ -32,12 +32,12 @@ def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 
     default_steps, budget = default_length(views, host)
     length = steps or default_steps
 
-    def rate_factor(name: str, done: float) -> float:
+    def learning_rate_factor(name: str, done: float) -> float:
         return 0.01**done if name == "means" else 1.0
 
     def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
-        schedule = Schedule(length, l1_and_ssim, rate_factor, _STEPS_PER_DEGREE, budget)
+        schedule = Schedule(length, l1_and_ssim, learning_rate_factor, _STEPS_PER_DEGREE, budget)
         degree = min(3, (length - 1) // _STEPS_PER_DEGREE)
         start = seed_gaussians(views, degree, budget // 2, generator)
         return Fit(start, views, schedule, choose_rasteriser(host), host, generator)

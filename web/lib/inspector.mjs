@@ -3,6 +3,7 @@ import { api } from "../../../scripts/api.js";
 import { make, pointerIn, setValue, watch, widgetOf } from "./dom.mjs";
 import { overlapMap } from "./overlap.mjs";
 
+const ROLES = { key: ", key view", anchor: ", anchor", follower: "" };
 const NO_MATCH = -32768;
 const SETTLED = 80; // milliseconds on one view, after which its neighbours load
 
@@ -75,7 +76,7 @@ function build(node, element, urlOf, { views, warpSide }) {
     const isMarked = (each) => marked.size > 0 && spellings(each).some((entry) => marked.has(entry));
     isRerolled.checked = isMarked(view);
     const agreement = view.psnr === null ? "overlaps no other" : `${view.psnr.toFixed(1)} dB`;
-    const turn = view.turn && `turn ${view.turn}${view.role === "follower" ? "" : `, ${view.role}`}`;
+    const turn = view.turn && `edit number ${view.turn}${ROLES[view.role]}`;
     caption.textContent = [`${index + 1} of ${views.length}`, view.name, turn, agreement].filter(Boolean).join(" · ");
     map.draw(index, isMarked);
   }

@@ -99,7 +99,7 @@ export function mount(node, element) {
       new Promise((resolve) => setTimeout(resolve, delay)),
     ]);
     if (turn !== latest) return;
-    if (found.error) return show(`${found.error} ${invitation}`, [], true);
+    if (found.error) return show(`${invitation} ${found.error}`, [], true);
     const { summary, parts } = describe(found);
     show(summary, parts);
   }

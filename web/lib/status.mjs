@@ -27,10 +27,9 @@ export function addStatus(node) {
   if (!lines) return null;
   const height = lines * LINE + 14;
   const element = addElement(node, "status", "mvedit-text", height, lines <= 4);
-  const [advice, stage, result, notices] = ["mvedit-error", "mvedit-stage-name", "", ""].map((className) =>
-    make("div", { className }),
-  );
-  element.append(advice, stage, result, notices);
+  const parts = ["mvedit-error", "mvedit-stage-name", "", "", ""].map((className) => make("div", { className }));
+  const [advice, stage, forecast, result, notices] = parts;
+  element.append(...parts);
   const hasCopyButton = node.comfyClass === "MVEditDoctor";
   const copy = make("button", { hidden: true }, "Copy the report");
   copy.addEventListener("click", () => {
@@ -42,10 +41,11 @@ export function addStatus(node) {
   node.setSize([Math.max(node.size[0], hasCopyButton ? 560 : 0), node.computeSize()[1]]);
 
   const status = {
-    start: () => [advice, stage, result, notices].forEach((part) => part.replaceChildren()),
-    stop: () => stage.replaceChildren(),
+    start: () => parts.forEach((part) => part.replaceChildren()),
+    stop: () => [stage, forecast].forEach((part) => part.replaceChildren()),
     stage: (text) => (stage.textContent = text),
     notice: (text) => notices.append(make("div", {}, text)),
+    forecast: (text) => (forecast.textContent = text),
     advice: (text) => (advice.textContent = text),
     showResult(output) {
       result.textContent = (output?.mvedit_summary ?? output?.text ?? []).join("\n");
@@ -86,7 +86,7 @@ export function listenForStatus() {
   const advised = new Set();
   const on = (event, listener) => api.addEventListener(event, ({ detail }) => listener(detail));
 
-  for (const kind of ["stage", "notice"]) {
+  for (const kind of ["stage", "forecast", "notice"]) {
     on(`mvedit.${kind}`, ({ node, text }) => statuses.get(nodeAt(node))?.[kind](text));
   }
   on("mvedit.advice", ({ node: path, text }) => {

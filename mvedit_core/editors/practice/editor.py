@@ -36,7 +36,7 @@ def encode_instruction(prompt: str) -> Tensor:  # [4] one-hot; zeros for the emp
     return torch.tensor([float(words == instruction) for instruction in INSTRUCTIONS])
 
 
-class PracticeCodec:
+class PracticeVAE:
     multiple = FACTOR
 
     def __init__(self, autoencoder: Autoencoder, device: torch.device) -> None:
@@ -61,14 +61,14 @@ class PracticeEditor:
         from diffusers import EulerAncestralDiscreteScheduler
 
         networks = load_networks().to(host.device)
-        self.denoiser, self.codec = (
+        self.denoiser, self.vae = (
             networks.denoiser,
-            PracticeCodec(networks.autoencoder, host.device),
+            PracticeVAE(networks.autoencoder, host.device),
         )
         self.scheduler = EulerAncestralDiscreteScheduler(trained_betas=betas().tolist())
 
     def condition(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, 8, h, w]
-        return self.codec.encode(image)
+        return self.vae.encode(image)
 
     def predict(
         self,

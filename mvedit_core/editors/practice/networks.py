@@ -105,10 +105,10 @@ class Denoiser(nn.Module):
         sigma: Tensor,  # [B]
         source: Tensor,  # [B, 8, h, w], zeros for "no image"
         instruction: Tensor,  # [B, 4] one-hot, zeros for "no text"
-        cells: Tensor | None = None,  # [B] size of the picture that a training crop stands for
+        cells: Tensor | None = None,  # [B] size of the image that a training crop stands for
     ) -> Tensor:  # [B, 8, h, w] denoised
         change = x - source
-        # The picture's mean change settles its palette. Its noise shrinks with the picture's size.
+        # The image's mean change settles its palette. Its noise shrinks with the image's size.
         mean_sigma = sigma / (x[0, 0].numel() if cells is None else cells) ** 0.5
         mean = change.mean((2, 3)) / (mean_sigma[:, None] ** 2 + 0.3**2).sqrt()
         levels = torch.stack([sigma.log() / 4, (mean_sigma.log() + 3) / 4], dim=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...ply import Tables, columns, names_in, records, write_ply
+from ...capture.formats.ply import Tables, columns, names_in, records, write_ply
 from ..gaussians import Gaussians
 from .gsply_data import from_gsply, to_gsply
 from .ply import rest_names

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ... import limits
-from ...images import to_bytes
+from ...imaging.operations import to_bytes
+from ...runtime import limits
 from ..gaussians import SH_C0, Gaussians
 
 _RECORD = np.dtype([("xyz", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("wxyz", "u1", 4)])

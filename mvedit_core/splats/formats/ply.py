@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...capture.formats.ply import columns, names_in, ply_header
 from ...errors import MVEditError
-from ...ply import columns, names_in, ply_header
 from ..gaussians import SH_C0, Gaussians
 
 _NORMALS, _RGB = ["nx", "ny", "nz"], ["red", "green", "blue"]

@@ -6,9 +6,9 @@ import math
 import struct
 from pathlib import Path
 
-from ... import limits
 from ...errors import MVEditError
-from ...store import Scratch
+from ...runtime import limits
+from ...runtime.cache import Scratch
 from ..gaussians import Gaussians
 from .gsply_data import from_gsply, to_gsply
 

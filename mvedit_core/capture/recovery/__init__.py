@@ -1,0 +1,1 @@
+"""Getting views and cameras from videos, from features and from networks."""

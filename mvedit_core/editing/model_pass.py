@@ -1,0 +1,189 @@
+"""Running the model on a few views at once, given their edited neighbours."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..capture.views import View
+from ..errors import MVEditError
+from ..guidance.cropping import placement_for
+from ..guidance.descent import descend, optimised_seed
+from ..guidance.fast import pull_toward
+from ..guidance.loss import ConsistencyLoss, Loss, on_canvas, target_loss
+from ..guidance.paper import universal_guidance
+from ..guidance.sampling import Denoiser, Editor, Guide, PerView, Setup
+from ..guidance.settings import SEED_STEPS, GuidanceSettings
+from ..guidance.target import Target, warped_target
+from ..host import Host, gradients
+from ..imaging.locating import locate
+from ..imaging.perceptual import Perceptual
+from ..runtime.cache import digest
+from ..runtime.memory import Retries
+from .request import EditRequest, EditResult, unseen_in, wanted_in, within_bounds
+
+_BATCH = 4
+_BATCH_DIVISORS = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
+LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
+MOST_UNSEEN = 0.2  # the share of it that they may leave open
+
+
+def view_seed(seed: int, view: View) -> int:
+    """A view's noise depends on the seed and its name, and on nothing else."""
+    return int(digest(seed, view.stem)[:12], 16)
+
+
+@dataclass(frozen=True)
+class SamplingTask:
+    request: EditRequest
+    setup: Setup
+    target: Target | None
+    skip: float  # the share of the steps
+    seed_steps: int
+
+    def target_on_canvas(self) -> tuple[Tensor, Tensor]:  # [3, h, w], [1, h, w]
+        """The target and the confidence in it, on the model's canvas."""
+        assert self.target
+        both = self.setup.placement.take(torch.cat([self.target.image, self.target.confidence]))
+        return both[:3].clamp(0, 1), both[3:].clamp(0, 1)
+
+
+class ModelPass:
+    def __init__(self, editor: Editor, host: Host, settings: GuidanceSettings, seed: int) -> None:
+        self.editor, self.host, self.settings, self.seed = editor, host, settings, seed
+        # A digest of all that the model gave for the first views. No key can name a ComfyUI model
+        # with its patches, so this stands for the model, the prompt and the sampler's settings.
+        self.fingerprint = ""
+        self._trace: list[str] = []
+        self._retries = Retries(host, _BATCH_DIVISORS, "editing", "Lower the size of the views.")
+
+    def key(self, view: View) -> str | None:
+        """None if the model does not edit this view."""
+        return self.editor.key(view) if isinstance(self.editor, PerView) else ""
+
+    def batches(self, requests: list[EditRequest]) -> list[list[SamplingTask]]:
+        """Those that the model can take together."""
+        groups: dict[object, list[SamplingTask]] = {}
+        for number, task in enumerate(map(self._task, requests)):
+            alike = (id(task.setup.sampler), task.setup.placement.canvas, task.target is None)
+            own_batch = number if task.seed_steps else None  # a seed is optimised alone
+            groups.setdefault((alike, task.skip, own_batch), []).append(task)
+        return [g[at : at + _BATCH] for g in groups.values() for at in range(0, len(g), _BATCH)]
+
+    def __call__(self, tasks: list[SamplingTask]) -> list[EditResult]:
+        made = self._retries(lambda batch_divisor: self._edit(tasks, batch_divisor))
+        self.fingerprint = self.fingerprint or digest(*self._trace)
+        return made
+
+    @cached_property
+    def perceptual(self) -> Perceptual:
+        return Perceptual(self.host)
+
+    def _edit(self, tasks: list[SamplingTask], batch_divisor: int) -> list[EditResult]:
+        self._trace = []
+        parts = [tasks] if batch_divisor == 1 else [[task] for task in tasks]
+        latents = torch.cat([self._sample(part, batch_divisor) for part in parts]).split(1)
+        return [self._finish(*pair) for pair in zip(tasks, latents, strict=True)]
+
+    def _task(self, request: EditRequest) -> SamplingTask:
+        view, editor, settings = request.view, self.editor, self.settings
+        if isinstance(editor, PerView):
+            setup = editor.setup(view)
+        else:
+            setup = Setup(editor, placement_for(view, editor.size, editor.vae.multiple))
+        if not request.neighbours or settings.is_off:
+            return SamplingTask(request, setup, None, 0, 0)
+        seed_steps = settings.seed_steps or (SEED_STEPS[settings.mode] if setup.seed_only else 0)
+        if settings.mode == "paper":
+            return SamplingTask(request, setup, None, 0, seed_steps)
+        target = warped_target(view.image(), request.neighbours, request.draft)
+        # A view with much that is newly seen gets the full edit.
+        is_seen = unseen_in(view, target.confidence).sum() <= MOST_UNSEEN * wanted_in(view).sum()
+        skip = LATE_START * settings.consistency if is_seen and not request.is_key else 0
+        return SamplingTask(request, setup, target, skip, seed_steps)
+
+    def _sample(self, tasks: list[SamplingTask], batch_divisor: int) -> Tensor:  # [B, C, h, w]
+        first, sampler, guide, start = tasks[0], tasks[0].setup.sampler, None, None
+        if first.seed_steps:
+            steps = round(first.seed_steps * (1 - first.skip))
+            guide = optimised_seed(
+                self._loss(first, batch_divisor), sampler.vae, steps, self.host.progress
+            )
+        elif first.target:
+            images, confidences = zip(*(task.target_on_canvas() for task in tasks), strict=True)
+            target_latent = torch.cat([sampler.vae.encode(image) for image in images])
+            guide, start = (
+                pull_toward(target_latent, self._pull * torch.stack(confidences)),
+                target_latent if first.skip else None,
+            )
+        elif first.request.neighbours and not self.settings.is_off:
+            paper = self.settings.paper
+            below = sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
+            guide = universal_guidance(self._loss(first, batch_divisor), sampler.vae, paper, below)
+        photos = [
+            task.setup.placement.take(task.request.view.image()).clamp(0, 1) for task in tasks
+        ]
+        seeds = [view_seed(self.seed, task.request.view) for task in tasks]
+        return sampler.sample(
+            torch.stack(photos), seeds, self._watched(guide), start, first.skip, batch_divisor == 1
+        )
+
+    def _watched(self, guide: Guide | None) -> Guide:
+        def watching(denoiser: Denoiser) -> Denoiser:
+            def watched(x: Tensor, sigma: float) -> Tensor:
+                self.host.progress.poll()
+                denoised = denoiser(x, sigma)
+                self._record(denoised)
+                return denoised
+
+            return guide(watched) if guide else watched
+
+        return watching
+
+    def _record(self, value: Tensor) -> None:  # [...]
+        if not self.fingerprint:
+            self._trace.append(digest(value.float()))
+
+    def _loss(self, task: SamplingTask, batch_divisor: int) -> Loss:
+        if task.target:
+            return target_loss(*task.target_on_canvas(), self.perceptual)
+        generator = torch.Generator().manual_seed(view_seed(self.seed, task.request.view))
+        batch = max(1, (8 if self.host.device.type == "cpu" else 128) // batch_divisor)
+        parts = (
+            task.request.neighbours,
+            self.settings.paper,
+            self.perceptual,
+            self.host,
+            generator,
+        )
+        with gradients():
+            loss = ConsistencyLoss(*parts, batch, redraws=not task.seed_steps)
+        return on_canvas(loss, task.setup.placement)
+
+    @property
+    def _pull(self) -> float:
+        """It acts at every step, so a little of it goes a long way."""
+        return self.settings.consistency**3
+
+    def _finish(self, task: SamplingTask, latent: Tensor) -> EditResult:  # [1, C, h, w]
+        view, target, vae = task.request.view, task.target, task.setup.sampler.vae
+        if target and self.settings.refine:
+            decode, loss = vae.draft_decoder(latent), self._loss(task, 1)
+            latent = descend(latent, decode, loss, self.settings.refine, self.host.progress)
+        self._record(canvas := vae.decode(latent).cpu())
+        if not (latent.isfinite().all() and canvas.isfinite().all()):
+            raise MVEditError(
+                f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
+                "or run the model at a higher precision."
+            )
+        photo, placement = view.image(), task.setup.placement
+        # Where the target is certain, paste it, so that it does not lose detail in the VAE again.
+        paste_mask = self._pull * target.confidence**2 if target else torch.zeros_like(photo[:1])
+        if task.setup.may_shift:
+            placement = locate(canvas, photo, [placement], 1 - paste_mask)[0]
+        image = placement.laid_over(canvas, photo).lerp(
+            target.image if target else photo, paste_mask
+        )
+        detail = placement.coverage().maximum(paste_mask) * (target.detail if target else 1)
+        return EditResult(within_bounds(view, image), detail)

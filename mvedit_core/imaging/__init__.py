@@ -1,0 +1,1 @@
+"""Images: small operations, their files, placing one on another, and LPIPS."""

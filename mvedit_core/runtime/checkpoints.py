@@ -1,0 +1,55 @@
+"""Long loops that go on where they were stopped."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+from ..host import Host
+from .cache import Tensors
+
+_FREE_SAVE_SECONDS = 0.15  # slower saves are made less often, in proportion
+
+
+class ResumableTask(Protocol):
+    def step(self, number: int) -> None: ...
+
+    def state(self) -> Tensors:
+        """All that later steps depend on, random generators included."""
+        ...
+
+    def restore(self, state: Tensors) -> None: ...
+
+    def result(self) -> Tensors: ...
+
+
+def run_resumably(
+    key: str, stage: str, steps: int, begin: Callable[[], ResumableTask], host: Host
+) -> Tensors:
+    """The task's result, from the cache if it is there. `key` covers all that it depends on."""
+    checkpoint = f"{key}-checkpoint"
+
+    def build() -> Tensors:
+        task, start = begin(), 0
+        if state := host.progress.wait_for(lambda: host.store.find(checkpoint)):
+            start = int(state.pop("done"))
+            task.restore(state)
+            del state
+
+        def save(done: int) -> None:
+            state = task.state() | {"done": torch.tensor(done)}
+            host.progress.wait_for(lambda: host.store.put(checkpoint, state))
+
+        due = time.monotonic() + host.checkpoint_seconds
+        for number in host.progress.track(stage, range(steps), start):
+            task.step(number)
+            if (now := time.monotonic()) >= due:
+                save(number + 1)
+                slowness = max(1, (time.monotonic() - now) / _FREE_SAVE_SECONDS)
+                due = time.monotonic() + slowness * host.checkpoint_seconds
+        return task.result()
+
+    result = host.store.get(key, build)
+    host.store.drop(checkpoint)
+    return result

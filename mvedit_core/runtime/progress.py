@@ -1,0 +1,88 @@
+"""How a job reports what it is doing, and how it is cancelled."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any, TypeVar
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def in_background(work: Callable[..., T], *arguments: Any) -> "Future[T]":
+    """On a thread that never holds up the program's exit, as an executor's would."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+class Progress:
+    """Shows nothing. Hosts override the first three methods, and raise from any to cancel."""
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        """`done` of the stage's `total` units are finished."""
+
+    def preview(self, image: Tensor) -> None:  # [3, H, W]
+        """The newest image."""
+
+    def poll(self) -> None:
+        """Called often inside one long unit of work."""
+
+    def say(self, text: str) -> None:
+        """Something that the user should read now."""
+        logging.getLogger("mvedit").info("%s", text)
+
+    def forecast(self, text: str) -> None:
+        """How long the running stage will take. It is of no interest once that has ended."""
+        self.say(text)
+
+    def track(self, stage: str, items: Sequence[T], start: int = 0) -> Iterator[T]:
+        for done in range(start, len(items)):
+            self.update(stage, done, len(items))
+            yield items[done]
+        self.update(stage, len(items), len(items))
+
+    def wait_for(self, work: Callable[[], T]) -> T:
+        """Poll during a call that cannot. After a cancel it runs on, so it must be harmless."""
+        future = in_background(work)
+        while not wait([future], timeout=0.1).done:
+            self.poll()
+        return future.result()
+
+
+class Polling(TorchFunctionMode):
+    """Polls before every torch operation, which lets a library's model be cancelled."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.progress = progress
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.progress.poll()
+        return func(*args, **(kwargs or {}))
+
+
+class TerminalProgress(Progress):
+    """One bar a stage, on standard error."""
+
+    def __init__(self) -> None:
+        self._bars: dict[str, tqdm] = {}
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._bars:
+            self._bars[stage] = tqdm(desc=stage, total=total, initial=done, mininterval=0.5)
+        bar = self._bars[stage]
+        bar.update(done - bar.n)
+        if done >= total:
+            self._bars.pop(stage).close()

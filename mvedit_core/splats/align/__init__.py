@@ -1,0 +1,1 @@
+"""Finding where a splat lies relative to a capture's cameras."""

@@ -1,0 +1,1 @@
+"""Rasterisers, and the images that they make."""

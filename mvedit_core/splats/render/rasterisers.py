@@ -1,0 +1,199 @@
+"""Choosing a rasteriser: gsplat if it is built, else our GPU kernels, else our CPU kernels."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...capture.camera import Camera, look_at
+from ...errors import MVEditError
+from ...host import Host
+from ...runtime.libraries import describe_missing
+from ...runtime.memory import Retries, is_out_of_memory
+from ..gaussians import Gaussians
+from .interface import Rasteriser, Rendering
+
+if TYPE_CHECKING:
+    from .kernels.autograd import KernelRasteriser
+
+SETTING = "MVEDIT_RASTERISER"
+_OPTIONS = ("auto", "gsplat", "builtin")
+_choosing = threading.Lock()
+_CPU = torch.device("cpu")
+T = TypeVar("T")
+
+
+class Choice(NamedTuple):
+    rasteriser: Any
+    reason: str
+
+
+class GsplatRasteriser:
+    name = "gsplat"
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def __call__(
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        colours: Tensor | None = None,  # [N, 3]
+    ) -> Rendering:
+        import gsplat
+
+        image, alpha, info = gsplat.rasterization(
+            gaussians.means,
+            gaussians.quats,
+            gaussians.log_scales.exp(),
+            gaussians.opacity_logits.sigmoid(),
+            gaussians.sh if colours is None else colours,
+            gaussians.means.new_tensor(camera.world_to_camera)[None],
+            gaussians.means.new_tensor(camera.intrinsics)[None],
+            camera.width,
+            camera.height,
+            sh_degree=gaussians.sh_degree if colours is None else None,
+            packed=False,
+        )
+        image, alpha = image[0].permute(2, 0, 1), alpha[0].permute(2, 0, 1)
+        return Rendering(image, alpha, info["means2d"], (info["radii"][0] > 0).all(-1))
+
+
+def _probe(rasteriser: Rasteriser) -> list[Tensor]:
+    """A tiny scene's image, and the gradient of each parameter."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = ((3,), (3,), (4,), (), (3,), (15, 3))
+    parts = [torch.randn(8, *shape, generator=generator) / 2 for shape in shapes]
+    parts[1] -= 1
+    scene = Gaussians(*(part.to(rasteriser.device).requires_grad_() for part in parts))
+    pose = look_at(np.array([1.0, -1, -3]), np.zeros(3), np.array([0, -1.0, 0]))
+    rendering = rasteriser(scene, Camera(19, 11, 20, 18, 9, 6, pose))
+    canvas = torch.cat([rendering.image, rendering.alpha])
+    v_canvas = torch.randn(canvas.shape, generator=generator).to(canvas)
+    gradients = torch.autograd.grad(canvas, list(scene.tensors().values()), v_canvas)
+    return [value.detach().cpu() for value in (canvas, *gradients)]
+
+
+def why_not(make: Callable[[], Rasteriser]) -> str | None:
+    """Check it against the CPU kernels. gsplat imports without complaint where it cannot run."""
+    expected = _probe(_cpu_kernels())
+    try:
+        found = _probe(make())
+    except Exception as error:  # a missing compiler or library shows up as anything at all
+        if is_out_of_memory(error):  # which says nothing about the rasteriser
+            raise
+        return f"{type(error).__name__}: {str(error)[:200]}"
+    agree = all((a - b).norm() <= 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
+    return None if agree else "its test image or gradients differ from the CPU's"
+
+
+def gsplat_is_built() -> bool:
+    """Without importing it, since its first use would start a compile that takes minutes."""
+    if (package := find_spec("gsplat")) is None:
+        return False
+    if PathFinder.find_spec("csrc", package.submodule_search_locations):  # a prebuilt wheel
+        return True
+    from torch.utils.cpp_extension import _get_build_directory
+
+    built = Path(_get_build_directory("gsplat_cuda", verbose=False))
+    binaries = [built / f"gsplat_cuda.{ending}" for ending in ("so", "pyd")]
+    # Once gsplat or torch has been updated, the old build would be compiled again.
+    installed = max(Path(str(file)).stat().st_mtime for file in (package.origin, torch.__file__))
+    return any(path.exists() and path.stat().st_mtime >= installed for path in binaries)
+
+
+@cache
+def _cpu_kernels() -> "KernelRasteriser":
+    from .kernels.cpu import CpuRasteriser
+
+    _probe(rasteriser := CpuRasteriser())  # compiles every kernel
+    return rasteriser
+
+
+@cache
+def _builtin(device: torch.device) -> Choice:
+    from .kernels.gpu import GpuRasteriser
+
+    if device.type != "cuda":
+        return Choice(_cpu_kernels(), "torch is not using an NVIDIA card")
+    if reason := why_not(lambda: GpuRasteriser(device)):
+        logging.getLogger("mvedit").warning(
+            "Splats will train on the CPU, which is slow, because the GPU kernels cannot run (%s). "
+            "They need an NVIDIA card with driver 525 or newer.",
+            reason,
+        )
+        return Choice(_cpu_kernels(), f"the GPU kernels cannot run ({reason})")
+    return Choice(GpuRasteriser(device), "it passed its test on this card")
+
+
+def _best(device: torch.device, wanted: str) -> Choice:
+    if wanted == "gsplat":
+        if find_spec("gsplat") is None:
+            raise MVEditError(describe_missing(["gsplat"]))
+        if device.type != "cuda":
+            raise MVEditError(f"{SETTING} asks for gsplat, which needs an NVIDIA card. Unset it.")
+        if reason := why_not(lambda: GsplatRasteriser(device)):
+            raise MVEditError(f"{SETTING} asks for gsplat, which cannot run ({reason}). Unset it.")
+        return Choice(GsplatRasteriser(device), f"{SETTING} asks for it")
+    if wanted == "builtin" or device.type != "cuda":
+        return _builtin(device)
+    unused = "is not built"
+    if gsplat_is_built():
+        if not (reason := why_not(lambda: GsplatRasteriser(device))):
+            return Choice(GsplatRasteriser(device), "it is built, and passed its test on this card")
+        unused = f"cannot run ({reason})"
+    rasteriser, reason = _builtin(device)
+    return Choice(rasteriser, f"{reason}, and gsplat {unused}")
+
+
+@cache
+def _announced(device: torch.device, wanted: str) -> Choice:
+    choice = _best(device, wanted)
+    logging.getLogger("mvedit").info("Rasteriser: %s (%s).", choice.rasteriser.name, choice.reason)
+    return choice
+
+
+def _in_background(choose: Callable[[], T], host: Host) -> T:
+    """Compiling takes long and cannot be stopped, but waiting for it can."""
+
+    def alone() -> T:
+        with _choosing:
+            return choose()
+
+    retries = Retries(host, (1, 1), "testing the rasteriser", "Close other programs on the GPU.")
+    return retries(lambda _: host.progress.wait_for(alone))
+
+
+def explain_rasteriser(host: Host) -> Choice:
+    """The rasteriser that trains and renders, and why it is that one."""
+    if (wanted := os.environ.get(SETTING, "").strip().lower() or "auto") not in _OPTIONS:
+        raise MVEditError(f'{SETTING} is "{wanted}". It must be one of {", ".join(_OPTIONS)}.')
+    return _in_background(lambda: _announced(host.device, wanted), host)
+
+
+def choose_rasteriser(host: Host) -> Rasteriser:
+    return explain_rasteriser(host).rasteriser
+
+
+def own_rasteriser(host: Host) -> "KernelRasteriser":
+    """One of ours, which also give depth."""
+    return _in_background(lambda: _builtin(host.device), host).rasteriser
+
+
+def render(splat: Gaussians, cameras: Iterable[Camera], host: Host) -> Iterator[Tensor]:
+    """Colour on black and alpha, [4, H, W] on the CPU, for each camera."""
+    rasteriser = choose_rasteriser(host)
+    splat = splat.map(Tensor.detach).to(rasteriser.device)
+    for camera in cameras:
+        host.progress.poll()
+        rendering = rasteriser(splat, camera)
+        yield torch.cat([rendering.image, rendering.alpha]).clamp(0, 1).cpu()

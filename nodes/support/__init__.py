@@ -1,0 +1,1 @@
+"""What the nodes share: sockets, widgets, folders, checks and routes."""
