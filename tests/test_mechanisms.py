@@ -1,4 +1,4 @@
-"""Each part of fast guidance alone. Any one of the three makes views agree, and hides the others."""
+"""Each part of fast guidance alone. Any one of them makes views agree, and hides the others."""
 
 from dataclasses import replace
 
@@ -67,14 +67,15 @@ def test_each_prediction_is_pulled_where_a_neighbour_sees_and_nowhere_else(edit,
     assert (model.latent[0][:, unseen] == 0.5).all()
 
 
-def test_only_a_covered_view_that_is_no_key_starts_late_from_its_target(edit):
+def test_only_a_covered_view_that_is_no_key_starts_late_from_its_target(edit, garden):
     run, red, neighbour = edit
-    model, _, confidence = run(is_key=False)
+    neighbour = replace(neighbour, match=exact_match(garden[1].camera, garden[1].camera))
+    model, _, confidence = run(is_key=False, neighbour=neighbour)
     assert model.fraction == LATE_START
     assert (model.start[0] - red)[:, confidence > 0.999].abs().max() < 0.01
     half = neighbour.match.confidence * (torch.arange(128) < 64)
     half_seen = replace(neighbour, match=replace(neighbour.match, confidence=half))
-    for model, *_ in (run(is_key=True), run(is_key=False, neighbour=half_seen)):
+    for model, *_ in (run(True, neighbour), run(False, half_seen)):
         assert (model.start, model.fraction) == (None, 0)
 
 
