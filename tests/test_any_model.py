@@ -124,7 +124,7 @@ def test_key_views_that_stock_nodes_cropped_or_stretched_come_back_aligned(
         assert found.box == pytest.approx(whole.box, abs=1)
     ours, theirs = agreement([edited, garden], garden)
     assert ours > theirs - 4
-    forecasts = re.findall(r"the other (\d+) that the model", (server.base / "log.txt").read_text())
+    forecasts = re.findall(r"for the model to edit: (\d+)", (server.base / "log.txt").read_text())
     assert 0 < int(forecasts[-1]) < 8
 
 

@@ -51,7 +51,15 @@ def test_a_view_that_overlaps_none_has_no_score_and_any_name_can_be_plotted(
     )
     assert report["edited"]["warp_psnr"] is report["views"][0]["against"] is None
     json.dumps(report, allow_nan=False)
-    assert plot([report["views"][0] | {"warp_psnr": 1, "unedited_warp_psnr": 2}]).std() > 0
+
+
+def test_the_plot_draws_a_view_that_lost_lower_than_the_others():
+    scores = [30, 30, 10, 30, 30]
+    rows = [{"name": "", "warp_psnr": score, "unedited_warp_psnr": 32} for score in scores]
+    red, _, blue = image = plot(rows)
+    ys, xs = torch.nonzero(blue - red > 0.4, as_tuple=True)  # the line of the edited views
+    assert ys.max() > 0.75 * image.shape[1]
+    assert xs[ys.argmax()] / image.shape[2] == pytest.approx(0.5, abs=0.05)
 
 
 def test_an_output_folder_is_not_undistorted_twice(data, host, tmp_path):

@@ -45,7 +45,7 @@ def test_off_equals_diffusers_pipeline(pipeline, garden, host):
 
 
 @pytest.mark.parametrize("mode", ["fast", "paper"])
-def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_splat, host, mode):
+def test_guidance_brings_the_second_view_to_the_first(pipeline, garden, garden_splat, host, mode):
     views, sampler = (
         garden.subset([0, 1]),
         load_sampler(pipeline[1], PROMPT, host, SamplerSettings(steps=4)),
@@ -57,11 +57,13 @@ def test_guidance_runs_on_it_and_spares_the_first_view(pipeline, garden, garden_
         matches,
         sampler,
         host,
-        GuidanceSettings(mode=mode, paper=PaperSettings(patches=2, backward_rate=5)),
+        GuidanceSettings(mode=mode, paper=PaperSettings(patches=2, backward_rate=50)),
     )
     first, second = (step.view for step in matches.plan(with_keys=mode == "fast"))
     assert torch.equal(guided[first].image(), alone[first].image())
-    assert (guided[second].image() - alone[second].image()).abs().mean() > 1 / 255
+    before, after = warp_psnr([alone, guided], [(second, first, matches.between(second, first))])
+    print(f"Warp PSNR: alone {before:.2f}, guided {after:.2f} dB")
+    assert after > before + 0.1
 
 
 def test_refinement_decodes_with_taesd_where_it_is_installed(

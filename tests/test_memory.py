@@ -1,5 +1,6 @@
 """Running out of memory, and NaN."""
 
+import shutil
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -85,4 +86,8 @@ def test_a_view_that_turns_to_nan_is_named_and_spreads_nowhere(garden, garden_ma
         edit_views(garden, garden_matches, practice(host, spoil_the_third_view), host)
     assert len(calls) == 12
     again = edit_views(garden, garden_matches, practice(host), host)
-    assert all(view.image().std() > 0.05 for view in again)
+    resumed = [view.image() for view in again]
+    shutil.rmtree(host.store.folder)
+    clean = edit_views(garden, garden_matches, practice(host), host)
+    for image, view in zip(resumed, clean, strict=True):
+        torch.testing.assert_close(image, view.image(), atol=1.1 / 255, rtol=0)

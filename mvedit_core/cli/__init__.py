@@ -5,6 +5,7 @@ import logging
 import sys
 
 import typer
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..errors import MVEditError
 from ..runtime.libraries import explained
@@ -19,6 +20,8 @@ from .scoring import evaluate
 
 def _print(result: object) -> None:
     typer.echo(json.dumps(result, indent=2) if isinstance(result, dict) else result)
+    if isinstance(result, dict) and "out" in result:
+        typer.echo(f"Done. Saved in {result['out']}", err=True)
 
 
 app = typer.Typer(
@@ -41,7 +44,8 @@ def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     try:
-        app()
+        with logging_redirect_tqdm([logger]):
+            app()
     except (MVEditError, OSError) as error:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:

@@ -40,7 +40,8 @@ def _folder(text: str) -> object:
 Source = Annotated[Path, Argument(parser=existing, help="A capture or a splat file.")]
 Capture = Annotated[Path, Argument(parser=existing, help="A folder, zip, camera file or video.")]
 Out = Annotated[
-    Path, Option(parser=as_path, metavar="PATH", help="Where to write. It must not exist yet.")
+    Path,
+    Option(parser=as_path, metavar="PATH", help="Where to save: a new name, or an empty folder."),
 ]
 Size = Annotated[
     int, Option(min=MIN_SIZE, max=16384, help="Shrink the photos to this long side, in pixels.")

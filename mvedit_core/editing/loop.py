@@ -8,7 +8,6 @@ from functools import cached_property
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
 from ..capture.record import EditRecord, ViewRecord
 from ..capture.views import View, Views, evenly
@@ -86,7 +85,7 @@ class Loop:
         finally:
             if self.matches:
                 self.matches.matcher.release()
-        edited = tuple(map(self._weighted, progress.track("Weighing views", range(len(views)))))
+        edited = tuple(map(self._weighted, progress.track("Comparing edits", range(len(views)))))
         return replace(views, items=edited, unedited=views.unedited or views, edit=self._record())
 
     def _record(self) -> EditRecord:
@@ -175,8 +174,8 @@ class Loop:
     def _forecast(self, seconds: float) -> None:
         if left := sum(map(self._is_modelled, self.plan.steps)) - 1:
             self.host.progress.forecast(
-                f"The first view took {seconds:.1f} s. At that rate, the other {left} that the "
-                f"model edits take {tqdm.format_interval(left * seconds)}."
+                f"Views left for the model to edit: {left}. "
+                f"That will take about {max(left * seconds / 60, 1):.0f} min."
             )
 
     def _keep(self, index: int, made: EditResult) -> None:

@@ -191,4 +191,5 @@ def _where_covered(splat: Gaussians, views: Views, rasteriser: Supersampled, hos
             weight *= ((rasteriser(splat, view.camera).alpha.cpu() - least) / ramp).clamp(0, 1)
         return view.with_layers(replace(layers, valid=None, loss_weight=weight), scratch)
 
-    return replace(views, items=tuple(map(masked, host.progress.track("Covering", views.items))))
+    tracked = host.progress.track("Finding what the splat shows", views.items)
+    return replace(views, items=tuple(map(masked, tracked)))

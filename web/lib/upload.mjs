@@ -39,7 +39,7 @@ async function requireWithinLimit(files) {
   if (large) {
     throw new Error(
       `${large.path} is over this server's limit of ${Math.round(limit / 2 ** 20)} MB a file. ` +
-        "Copy it into ComfyUI's input folder and press R, or start ComfyUI with a larger --max-upload-size.",
+        "Copy it into ComfyUI's input folder and press the R key, or start ComfyUI with a larger --max-upload-size.",
     );
   }
 }
