@@ -195,5 +195,5 @@ def test_a_link_in_a_zip_is_not_followed(tmp_path, host):
         link.external_attr = 0o120777 << 16
         archive.writestr(link, str(tmp_path / "private.png"))
         archive.writestr("transforms.json", json.dumps(transforms(["a.png"])))
-    with pytest.raises(MVEditError, match="cannot be read as a picture"):
+    with pytest.raises(MVEditError, match="cannot be read as an image"):
         read_capture(tmp_path / "a.zip", host)

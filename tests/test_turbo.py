@@ -142,4 +142,6 @@ def test_weights_that_a_host_moved_in_inference_mode_still_give_gradients(small,
 @pytest.mark.weights
 def test_the_published_weights_draw_a_picture_along_the_edges(pair, host):
     edited = edit_views(pair, None, load_sampler("pix2pix-turbo", CAPTION, host), host, OFF)
-    assert 0.05 < edited[0].image().std() < 0.4
+    asked = torch.from_numpy(cv2.Canny(np.array(to_pil(pair[0].image())), 100, 200)) > 0
+    slope = torch.hypot(*torch.gradient(edited[0].image().mean(0)))
+    assert slope[asked].mean() > 1.5 * slope[~asked].mean()
