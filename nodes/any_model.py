@@ -157,7 +157,8 @@ class Sampler(io.ComfyNode):
             if len(values) != 1 and (len(values) != len(choice.chosen) or name not in _PER_VIEW):
                 raise MVEditError(
                     f"{name} is a list of {len(values)}, for {len(choice.chosen)} views. Make the "
-                    "conditioning and latents from Key Views' images, and give one of all else."
+                    "conditioning and latents from Key Views' images. Give only one value for "
+                    "each other input."
                 )
         model = first["model"].clone()
         vae = ComfyVAE(first["vae"], model)

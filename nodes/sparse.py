@@ -94,7 +94,7 @@ class FillHoles(io.ComfyNode):
     @classmethod
     def execute(cls, renders: torch.Tensor, holes: torch.Tensor) -> io.NodeOutput:
         if renders.shape[:3] != holes.shape:
-            raise MVEditError("There must be one mask for each render, and of its size.")
+            raise MVEditError("Give one mask for each render, with the same size.")
         pairs = comfy_host().progress.track(
             "Filling", list(zip(pictures_in([renders]), holes.cpu(), strict=True))
         )

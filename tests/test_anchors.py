@@ -84,9 +84,9 @@ def test_anchors_stay_and_a_model_follows_them(garden, garden_matches, sampler, 
     edited = edit_views(garden, garden_matches, sampler, host, anchors=anchors)
     assert torch.equal(edited[3].image(), anchors[0].image())
     assert agreement([edited.subset([2, 3, 4])], garden.subset([2, 3, 4]))[0] > 20
-    with pytest.raises(MVEditError, match="not a version of any"):
+    with pytest.raises(MVEditError, match="not an edit of any"):
         edit_views(garden, garden_matches, None, host, anchors=garden_views(host, 3, 32))
-    with pytest.raises(MVEditError, match="nothing to follow"):
+    with pytest.raises(MVEditError, match="No edit was given"):
         edit_views(garden, garden_matches, None, host)
 
 

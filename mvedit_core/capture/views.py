@@ -128,7 +128,7 @@ class Views:
         for other in others or ():
             camera = self[places[other.stem]].camera if other.stem in places else None
             if not (camera and other.camera.resized(camera.width, camera.height).is_like(camera)):
-                raise MVEditError(f"{other.name} is not a version of any of these views.")
+                raise MVEditError(f"{other.name} is not an edit of any of these views.")
         return {places[other.stem]: other for other in others or ()}
 
     def among(self, others: "Views") -> "Views":

@@ -22,13 +22,13 @@ def run_command(row: Row, folder: Path) -> None:
     function = harmonize if "edited" in row.cells else edit
     hints, cells = function.__annotations__, dict(row.cells)
     if "capture" not in cells:
-        raise MVEditError("It has no capture.")
+        raise MVEditError("This row has no capture.")
     words = [str(row.path(cells.pop("capture"))), f"--out={folder}"]
     for name, cell in cells.items():
         if name in LABELS:
             continue
         if name not in hints.keys() - {"out", "source", "return"}:
-            raise MVEditError(f"The column {name} is no option of mvedit {function.__name__}.")
+            raise MVEditError(f"The column {name} is not an option of mvedit {function.__name__}.")
         kind, option = (*get_args(hints[name]), hints[name])[0], name.replace("_", "-")
         is_path = name in PATHS or (name == "model" and row.path(cell).exists())
         value = row.path(cell) if is_path else parsed(cell, kind, name)
@@ -83,5 +83,7 @@ def batch(
     text = summarise(outcomes, out)
     if failed := sum(outcome.status == "failed" for outcome in outcomes):
         typer.echo(text)
-        raise MVEditError(f"{failed} of {len(rows)} rows failed. Put them right, and run it again.")
+        raise MVEditError(
+            f"{failed} of {len(rows)} rows failed. Fix them, and run the batch again."
+        )
     return text

@@ -174,7 +174,7 @@ class ModelPass:
         self._record(canvas := vae.decode(latent).cpu())
         if not (latent.isfinite().all() and canvas.isfinite().all()):
             raise MVEditError(
-                f"The edit of {view.name} turned to NaN. Lower the guidance's scales and rates, "
+                f"The edit of {view.name} turned to NaN. Lower text_scale or the guidance rates, "
                 "or run the model at a higher precision."
             )
         photo, placement = view.image(), task.setup.placement

@@ -43,7 +43,7 @@ def plan_edit(
     """Without matches, each view is edited alone, which only `off` allows."""
     given = views.places_of(anchors)
     if not (has_model or given):
-        raise MVEditError("There is nothing to follow. Give a model, or at least one anchor.")
+        raise MVEditError("No edit was given. Give a model, or at least one anchor.")
     if matches is None:
         if not (settings.is_off and has_model):
             raise MVEditError(f'"{settings.mode}" guidance needs matches. Give them, or use "off".')

@@ -94,7 +94,9 @@ class InstructPix2Pix:
             DiffusersVAE(pipeline.vae, taesd_folder),
         )
         if self.unet.config.in_channels != 2 * pipeline.vae.config.latent_channels:
-            raise MVEditError(f"This model takes no source image. Use one like {DEFAULT_MODEL}.")
+            raise MVEditError(
+                f"This model cannot edit an input image. Use one like {DEFAULT_MODEL}."
+            )
         self.scheduler: Any = EulerAncestralDiscreteScheduler.from_config(pipeline.scheduler.config)
         tokens = pipeline.tokenizer(
             [prompt, "", ""], padding="max_length", truncation=True, return_tensors="pt"

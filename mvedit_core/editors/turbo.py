@@ -196,7 +196,7 @@ class TurboSampler:
         return x
 
     def encode(self, image: Tensor) -> Tensor:  # [3, H, W]
-        raise MVEditError("pix2pix-turbo encodes edges, and not images. Guide its seed.")
+        raise MVEditError("pix2pix-turbo works only with seed optimisation.")
 
     def decode(self, latent: Tensor) -> Tensor:  # [1, 4, h, w] -> [3, H, W]
         decoder = self.autoencoder.decoder

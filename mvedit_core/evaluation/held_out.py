@@ -17,9 +17,7 @@ EVERY = 8
 def split(views: Views) -> tuple[Views, Views]:
     """Those to train on, and those held out."""
     if len(views) < 3:
-        raise MVEditError(
-            f"Holding views out takes at least 3 of them, and there are {len(views)}."
-        )
+        raise MVEditError(f"Held-out scores need at least 3 views, and there are {len(views)}.")
     kept = [index for index in range(len(views)) if index % EVERY]
     return views.subset(kept), views.subset(list(range(0, len(views), EVERY)))
 

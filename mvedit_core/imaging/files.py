@@ -82,7 +82,7 @@ def read_picture(path: Path, size: tuple[int, int]) -> Tensor:  # [3 or 4, H, W]
     with _opened(path) as image:
         stored, orientation = _header(image)
         if not same_shape(stored, size):
-            raise MVEditError(f"{path} does not have the shape of its photo.")
+            raise MVEditError(f"{path} has another aspect ratio than its photo.")
         if image.mode == "F":
             raise MVEditError(f"{path} holds floating-point pixels. Save it with 8 or 16 bits.")
         # JPEG can decode at a fraction of its size, which is several times faster.

@@ -101,7 +101,7 @@ def aligned_edit(
     canvas, placement, likeness = max(found, key=lambda entry: entry[2])
     if not likeness and placement.coverage().mean() < 0.9:
         raise MVEditError(
-            f"{name} does not have the shape of its photo, and no part of it lines up with that. "
+            f"{name} has another aspect ratio than its photo, and no part of it lines up. "
             "Is it the edit of another photo?"
         )
     return placement.laid_over(canvas, photo).clamp(0, 1), placement.coverage()

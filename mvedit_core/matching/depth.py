@@ -40,7 +40,9 @@ def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches
     views.require_cameras()
     if splat is None:
         if not all(view.depth for view in views):
-            raise MVEditError("These views bring no depth. Give their splat, or match by flow.")
+            raise MVEditError(
+                "These views have no depth. Give their splat, or use the flow matcher."
+            )
         return match_views(views, SuppliedDepthMatcher(views), host)
     return match_views(
         views, DepthMatcher(splat, require_transform(splat, views, host), host), host

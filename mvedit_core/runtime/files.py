@@ -40,8 +40,8 @@ def staged(path: Path, replace: bool = False) -> Iterator[Path]:
             remove(abandoned)
     except OSError as error:
         raise MVEditError(
-            f"Could not write {path}: {error.strerror or error}. Put that right and run the job "
-            "again; it goes on where it stopped."
+            f"Could not write {path}: {error.strerror or error}. Fix that and run the job "
+            "again. It resumes where it stopped."
         ) from error
     finally:
         remove(draft)

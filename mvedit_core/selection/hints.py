@@ -30,7 +30,7 @@ class Hints:
         if mask is not None and not mask.any():  # as Load Image gives where none was painted
             mask = None
         if mask is not None and not same_shape(size_of(mask), size):
-            raise MVEditError(f"The mask does not have the shape of {view.name}.")
+            raise MVEditError(f"The mask has another aspect ratio than {view.name}.")
         corners = _places(box, size)
         if len(corners) not in {0, 2}:
             raise MVEditError(f'The box "{box}" needs four numbers: left, top, right, bottom.')
@@ -65,6 +65,6 @@ def _places(text: str, size: tuple[int, int]) -> Tensor:  # [P, 2]
     if not ((places >= 0) & (places <= torch.tensor(size) + 1e-3)).all():
         raise MVEditError(
             f'"{text}" lies outside the view, which is {size[0]}x{size[1]} as it is loaded. '
-            "Percentages, such as 50%,40%, hold at any size."
+            "Percentages, such as 50%,40%, work at any size."
         )
     return places

@@ -42,7 +42,7 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
                     continue
                 inverse_depth, sure = (1 / depth).where(depth > 0, 0), depth > 0
             elif matches is None:
-                raise MVEditError("These views bring no depth, so they need matches.")
+                raise MVEditError("These views have no depth. Give their matches too.")
             else:
                 inverse_depth, sure = _triangulated(matches, index)
             inverse_depth = inverse_depth.clamp(min=float(inverse_depth[sure].median()) / _FURTHEST)

@@ -17,7 +17,7 @@ class ComfyVAE:
     def __init__(self, vae: Any, model: Any) -> None:
         self.vae, self.format = vae, model.get_model_object("latent_format")
         if vae.latent_channels != self.format.latent_channels:
-            raise MVEditError("The VAE is not this model's. Load the one that goes with it.")
+            raise MVEditError("This VAE does not fit the model. Load the model's own VAE.")
         self.multiple = vae.spacial_compression_encode()
 
     def raw_latent(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, C, h, w], as in a LATENT
