@@ -201,7 +201,7 @@ class Report(io.ComfyNode):
         ]
         inputs = [(checksum(view.image()), view.camera.key) for view in views]
         if splat and model:
-            inputs += [checksum(v) for v in vars(splat).values() if v is not None]
+            inputs += [checksum(v) for v in vars(splat).values() if torch.is_tensor(v)]
             inputs += [checksum(weight) for weight in model.model.parameters()]
             inputs += [model.model_options, model.wrappers, model.additional_models]
         ours = {"RegressionMatcher", "DinoVisionTransformer", "LPIPS"}

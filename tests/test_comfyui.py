@@ -219,7 +219,7 @@ def test_every_real_file_gives_the_node_what_it_gives_the_library(server, data, 
         assert torch.equal(pictures(server, result, "10")[0], views[0].image())
     for path in sorted((data / "splats").iterdir()):
         graph = copy_graph(f"data/splats/{path.name}")
-        if path.suffix == ".ksplat":
+        if path.suffix == ".ksplat" or path.is_dir():  # the folder is a SOG
             assert "not in a supported splat format" in server.error_of(graph)
         else:
             through = exported(server, server.run(graph), tmp_path)
