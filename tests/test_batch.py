@@ -86,7 +86,7 @@ def check_five_of_six(out):
     assert rows[2]["prompt"] == f"'{HOSTILE}"
     assert "does not know" in rows[2]["message"]
     assert len(read_splat(next((out / rows[1]["folder"]).glob("splat*.ply")))) > 1000
-    assert len(list((out / rows[0]["folder"]).rglob("garden_*.png"))) == 16
+    assert len(list((out / rows[0]["folder"]).rglob("images/garden_*.png"))) == 16
     assert Image.open(out / "sheet.jpg").height > 6 * 100
     return rows
 
