@@ -95,7 +95,7 @@ def results(folder):
 def unbroken(captures, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     assert in_a_process(captures / "garden", folder) == 0
-    assert len(results(folder)) == 14
+    assert len(results(folder)) == 20  # with six images, and their six weights
     return results(folder)
 
 
