@@ -29,7 +29,7 @@ _FORMATS = (("fp16", "safetensors"), (None, "safetensors"), ("fp16", "bin"), (No
 class HubModel(Weights):
     repository: str
     name: str  # of its folder among the models
-    settings: tuple[str, ...] = ("config.json",)  # small files that it cannot load without
+    settings: tuple[str, ...] = ("config.json",)  # patterns of the small files that it needs
     networks: tuple[str, ...] = ("",)  # sub-folders that hold weights; "" is the top
     alternative: str = ""
     url: str = field(init=False)
@@ -101,9 +101,10 @@ class HubModel(Weights):
         return self._has_all(files) and _manifest_of(folder).keys() <= files
 
     def _has_all(self, files: Collection[str]) -> bool:
-        return all(name in files for name in self.settings) and all(
-            _weights_in(network, files) for network in self.networks
+        has_settings = all(
+            any(fnmatchcase(name, pattern) for name in files) for pattern in self.settings
         )
+        return has_settings and all(_weights_in(network, files) for network in self.networks)
 
 
 def stable_diffusion(repository: str, name: str, alternative: str = "") -> HubModel:

@@ -37,7 +37,8 @@ DINOV2_SMALL = HubModel("facebook/dinov2-small", "dinov2-small")
 CLIP = HubModel(
     "openai/clip-vit-base-patch32",
     "clip-vit-base-patch32",
-    ("config.json", "preprocessor_config.json", "tokenizer_config.json"),
+    # Published as preprocessor_config.json. transformers 5 saves processor_config.json.
+    ("config.json", "*processor_config.json", "tokenizer_config.json"),
 )
 ALL = (
     *(INSTRUCT_PIX2PIX, SD_TURBO, EDGE_TO_IMAGE, *ROMA.values(), DINOV2_LARGE),
