@@ -45,7 +45,9 @@ def assert_shows(page, splat, cameras, tmp_path):
     viewer, best = page.locator("[data-capture-wheel] > canvas"), 0
     for _ in range(20):
         page.wait_for_timeout(1000)
-        picture = Image.open(io.BytesIO(viewer.screenshot(path=tmp_path / "viewer.png")))
+        # With no GPU, the browser takes many seconds to draw one frame of a large splat.
+        shot = viewer.screenshot(path=tmp_path / "viewer.png", timeout=120_000)
+        picture = Image.open(io.BytesIO(shot))
         image = from_pil(picture.convert("RGB"))
         side, (height, width) = min(picture.size), image.shape[1:]
         square = image[:, (height - side) // 2 :, (width - side) // 2 :][:, :side, :side]
