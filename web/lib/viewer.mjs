@@ -2,7 +2,17 @@
 // for the new view. That picture is fog, and it would stay until the mouse came over the node.
 import { eachNode } from "./dom.mjs";
 
-const DELAYS = [0.3, 0.6, 1, 1.5, 2, 3, 4, 6, 8, 12]; // seconds after the download; a large splat is slow
+const PAUSES = [0.3, 0.3, 0.5, 0.5, 1, 1, 2, 2, 4, 4, 8, 8, 16]; // seconds; a large splat sorts slowly
+
+/** Each pause starts after a drawn frame, so that a busy page does not use up all its redraws at once. */
+async function redrawForAWhile(node) {
+  for (const pause of PAUSES) {
+    await new Promise((resolve) => setTimeout(resolve, 1000 * pause));
+    if (!node.graph) return;
+    node.onResize?.(node.size);
+    await new Promise(requestAnimationFrame);
+  }
+}
 
 function isFedByUs(node) {
   const slot = node.findInputSlot("camera_info");
@@ -16,7 +26,7 @@ export function redrawViewersAfterLoading() {
     eachNode((node) => {
       const file = node.properties?.["Last Time Model File"];
       if (!file || !urls.some((url) => url.includes(encodeURIComponent(file))) || !isFedByUs(node)) return;
-      for (const delay of DELAYS) setTimeout(() => node.graph && node.onResize?.(node.size), 1000 * delay);
+      redrawForAWhile(node);
     });
   });
   observer.observe({ type: "resource" });
