@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -96,15 +97,23 @@ def why_not(make: Callable[[], Rasteriser]) -> str | None:
     return None if agree else "its test image or gradients differ from the CPU's"
 
 
+def _extensions_folder() -> Path:
+    """Where torch builds. Its own function imports setuptools, and that can fail."""
+    from torch._appdirs import user_cache_dir
+
+    python = f"py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
+    cuda = (torch.version.cuda or "").replace(".", "")
+    usual = Path(user_cache_dir(appname="torch_extensions"), f"{python}_cu{cuda}")
+    return Path(os.environ.get("TORCH_EXTENSIONS_DIR", usual))
+
+
 def gsplat_is_built() -> bool:
     """Without importing it, since its first use would start a compile that takes minutes."""
     if (package := find_spec("gsplat")) is None:
         return False
     if PathFinder.find_spec("csrc", package.submodule_search_locations):  # a prebuilt wheel
         return True
-    from torch.utils.cpp_extension import _get_build_directory
-
-    built = Path(_get_build_directory("gsplat_cuda", verbose=False))
+    built = _extensions_folder() / "gsplat_cuda"
     binaries = [built / f"gsplat_cuda.{ending}" for ending in ("so", "pyd")]
     # Once gsplat or torch has been updated, the old build would be compiled again.
     installed = max(Path(str(file)).stat().st_mtime for file in (package.origin, torch.__file__))
