@@ -122,7 +122,9 @@ def random_roma(tmp_path_factory):
 def server(captures, shared_host, tmp_path_factory):
     VGG16.fetch(shared_host)  # once for all runs, and not into each server's own folder
     helpers = [Path(__file__).with_name(f"comfy_{kind}_nodes.py") for kind in ("helper", "model")]
-    options = [] if torch.cuda.is_available() else ["--cpu"]
+    # By default ComfyUI drops a running workflow's results when the machine's free memory falls
+    # under 2 GB. The other test worker can cause that at any moment.
+    options = ["--cache-ram=0.01", *([] if torch.cuda.is_available() else ["--cpu"])]
     with serve(tmp_path_factory.mktemp("comfyui"), captures, helpers, options) as running:
         yield running
 

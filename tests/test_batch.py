@@ -148,13 +148,14 @@ def test_rows_run_on_the_server_and_a_rerun_skips_them(mvedit, server, six):
     made_by = json.loads(next((out / rows[1]["folder"]).glob("*.ply.json")).read_text())
     assert (made_by["edit"]["inputs"]["seed"], made_by["edit"]["inputs"]["text_scale"]) == (1, 6.5)
     jobs = [job for key, job in server.get("/history").json().items() if key not in before]
-    assert (
-        sum(
-            "match" not in dict(job["status"]["messages"])["execution_cached"]["nodes"]
-            for job in jobs
-        )
-        == 2
-    )
+    reused = {
+        graph["edit"]["inputs"]["seed"]: dict(job["status"]["messages"])["execution_cached"]
+        for job in jobs
+        if "match" in (graph := job["prompt"][2])  # another test's job may have ended meanwhile
+    }
+    # Only the first row of each capture is matched.
+    matched = {seed: "match" not in cached["nodes"] for seed, cached in reused.items()}
+    assert matched == {0: True, 4: False, 1: True, 3: False, 5: False}
 
     six.write_bytes(six.read_bytes().replace(b'"=1+1 <b>""x""</b>"', b"make it autumn"))
     assert mvedit(*command).count("skipped") == 5
