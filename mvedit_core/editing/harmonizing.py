@@ -12,7 +12,8 @@ from ..guidance.target import Neighbour
 from ..host import Host
 from ..matching.match_set import Matches, match_views
 from ..runtime.cache import Scratch
-from .loop import Loop, edit_views
+from .guided import edit_views
+from .loop import Loop
 from .plan import plan_edit
 from .request import fitted, within_bounds
 

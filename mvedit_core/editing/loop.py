@@ -11,48 +11,22 @@ from torch import Tensor
 
 from ..capture.record import EditRecord, ViewRecord
 from ..capture.views import View, Views, evenly
-from ..guidance.sampling import Editor, PerView
 from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
 from ..imaging.operations import resize, to_bytes
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
-from ..matching.match_set import Matches
 from ..matching.sky import CELL, reached
 from ..matching.warp import Matcher
 from ..runtime.cache import Scratch, Tensors, digest, prefixed, under
 from .following import ColourTransform, followed, harmonized
 from .model_pass import ModelPass, SamplingTask
-from .plan import Plan, plan_edit
+from .plan import Plan
 from .request import EditRequest, EditResult, fitted, wanted_in
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
 _EXAMPLES = 16  # finished views from which an edit's look is taken
-
-
-@torch.no_grad()
-def edit_views(
-    views: Views,
-    matches: Matches | None,
-    sampler: Editor | None,
-    host: Host,
-    settings: GuidanceSettings | None = None,
-    seed: int = 0,
-    anchors: Views | None = None,
-) -> Views:
-    """Edit every view, guided by the neighbours edited before it. `off` needs no matches.
-
-    `anchors` are finished views. With them, the sampler may be None: the rest then only follow.
-    """
-    settings = settings or GuidanceSettings()
-    edits_all = sampler is not None and (
-        not isinstance(sampler, PerView) or all(sampler.key(view) is not None for view in views)
-    )
-    matches = None if settings.is_off and edits_all else matches
-    plan = plan_edit(views, matches, host, settings, anchors, sampler is not None)
-    model = None if sampler is None else ModelPass(sampler, host, settings, seed)
-    return Loop(plan, host, settings, model).run()
 
 
 class Loop:
