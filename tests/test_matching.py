@@ -21,6 +21,7 @@ from mvedit_core.matching.sky import with_sky_where_unmatched
 from mvedit_core.matching.warp import Match
 from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.render.rasterisers import render
+from mvedit_core.splats.surface.fusion import Surface
 
 
 class Counting(DepthMatcher):
@@ -57,7 +58,7 @@ def test_depth_matches_land_on_the_truth_and_not_on_what_hides_it(garden, garden
 
 def test_matches_are_cached_by_content(garden, garden_splat, host):
     def calls(views, splat=garden_splat):
-        matcher = Counting(splat, np.eye(4), host)
+        matcher = Counting(Surface(splat, garden, host), np.eye(4), host)
         match_views(views, matcher, host)
         return matcher.calls
 

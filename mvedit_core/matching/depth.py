@@ -10,17 +10,22 @@ from ..capture.camera import Camera
 from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..host import Host
-from ..imaging.operations import normalised, sample
+from ..imaging.operations import box_blur, normalised, sample
 from ..runtime.cache import Tensors, digest
 from ..splats.align.check import require_transform
 from ..splats.gaussians import Gaussians
-from ..splats.render.rasterisers import own_rasteriser
+from ..splats.surface.fusion import REFERENCE_SIDE, Surface, SurfaceMap
 from .match_set import Matches, match_views
 from .sky import with_sky
 from .warp import Match, thresholded
 
 _OVERLAP_SIZE = 64
 _TOLERANCE = 0.03  # of the depth
+# A match that is visible, but may be a pixel or more off, has this confidence. It still carries an
+# edit. It is not scored, and it gives way to a better one.
+_IMPRECISE = 0.4
+_PRECISE = 0.055  # pixels of expected error. On the generated scene, 99% are then within a pixel
+_PHOTO_NOISE = 0.003
 
 
 def reproject(a: Camera, depth_a: Tensor, b: Camera, depth_b: Tensor, tolerance: float) -> Match:
@@ -44,9 +49,9 @@ def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches
                 "These views have no depth. Give their splat, or use the flow matcher."
             )
         return match_views(views, SuppliedDepthMatcher(views), host)
-    return match_views(
-        views, DepthMatcher(splat, require_transform(splat, views, host), host), host
-    )
+    transform = require_transform(splat, views, host)
+    surface = Surface(splat, (views.unedited or views).transformed(transform), host)
+    return match_views(views, DepthMatcher(surface, transform, host), host)
 
 
 class _ThroughDepth(ABC):
@@ -61,8 +66,18 @@ class _ThroughDepth(ABC):
         covered = float((self._depth(a) > 0).float().mean())
         return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
 
+    def points(self, view: View) -> Tensor:  # [H, W, 3]; NaN where nothing is seen
+        depth = self._depth(view)
+        points = view.camera.transformed(self.transform).unproject(depth)
+        return points.masked_fill(depth[..., None] == 0, torch.nan)
+
+    def _precision(self, a: View, b: View, match: Match) -> Tensor | float:  # [H, W] in [0, 1]
+        return 1.0
+
     def match(self, a: View, b: View) -> Match:
         match = self._match(a, b, max(a.camera.width, a.camera.height))
+        scale = _IMPRECISE + (1 - _IMPRECISE) * self._precision(a, b, match)
+        match = Match(match.warp_ab, match.confidence * scale)
         empty = [self._depth(view)[None] == 0 for view in (a, b)]
         return (
             with_sky(match, a, b, *empty) if empty[0].any() and a.layers().alpha is None else match
@@ -91,18 +106,36 @@ class SuppliedDepthMatcher(_ThroughDepth):
 
 
 class DepthMatcher(_ThroughDepth):
-    def __init__(self, splat: Gaussians, transform: np.ndarray, host: Host) -> None:
-        self.splat, self.store, self.rasteriser = splat, host.store, own_rasteriser(host)
-        self.transform, self.key = transform, digest("depth", splat.key, transform)
+    def __init__(self, surface: Surface, transform: np.ndarray, host: Host) -> None:
+        """`transform` [4, 4] takes the capture's world to the surface's."""
+        self.surface, self.store = surface, host.store
+        self.transform, self.key = transform, digest("depth", surface.key, transform)
 
     def release(self) -> None:
-        self.splat = self.splat.to("cpu")
+        self.surface.release()
 
-    def _depth(self, view: View) -> Tensor:  # [H, W]
+    def _seen_by(self, view: View) -> SurfaceMap:
         camera = view.camera.transformed(self.transform)
 
         def build() -> Tensors:
-            self.splat = self.splat.to(self.rasteriser.device)
-            return {"depth": self.rasteriser.depth(self.splat, camera)}
+            return vars(self.surface.seen_by(camera))
 
-        return self.store.get(digest("depth map", self.key, camera.key), build)["depth"]
+        return SurfaceMap(**self.store.get(digest("surface map", self.key, camera.key), build))
+
+    def _depth(self, view: View) -> Tensor:  # [H, W]
+        return self._seen_by(view).depth
+
+    def _precision(self, a: View, b: View, match: Match) -> Tensor:  # [H, W]
+        """An error in depth moves a match by more, the wider the two cameras stand apart.
+
+        A match is also less likely to be precise where the photos differ more than is usual.
+        """
+        here, there = (view.camera.transformed(self.transform) for view in (a, b))
+        seen, there = self._seen_by(a), there.capped(REFERENCE_SIDE)
+        depths = (seen.depth, seen.depth * (1 + seen.uncertainty))
+        near, far = (there.project(here.unproject(depth))[0] for depth in depths)
+        difference = (a.image() - sample(b.image(), match.warp_ab)).abs().mean(0, keepdim=True)
+        difference = box_blur(difference, 1)[0] + _PHOTO_NOISE
+        usual = difference[match.confidence > 0].nanmedian()
+        error = (far - near).norm(dim=-1) * (difference / usual) ** 0.7
+        return torch.exp(-error / _PRECISE).nan_to_num()

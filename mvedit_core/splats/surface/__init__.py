@@ -1,0 +1,1 @@
+"""One smooth surface of a splat, for matching, selecting and painting."""
