@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import twin
-from comfy_server import example
+from comfy_server import example, node
 from graphs import exported
 from PIL import Image
 from scenes import CPU, cropped, similarity, transformed
@@ -188,6 +188,16 @@ def test_the_command_states_its_guess_shows_a_view_and_can_set_a_file_upright(
     mvedit("convert", spz, tmp_path / "b.ply", "--upright")
     heights = [g.means[:, 1] for g in (read_splat(tmp_path / "b.ply"), plant)]
     torch.testing.assert_close(*heights, atol=1e-3, rtol=0)
+
+
+def test_the_node_states_its_guess_and_shows_one_view(server):
+    graph = {key: example("splat_only")[key] for key in "12"}
+    graph["3"] = node("End", anything=["1", 0])
+    graph["2"]["inputs"]["file"] = "garden.ply"
+    graph["1"]["inputs"] |= {"count": 6, "size": 48}
+    shown = server.run(graph)["outputs"].get("1", {})
+    assert len(shown.get("images", [])) == 1
+    assert "Up is -y" in shown["text"][0]
 
 
 def test_the_users_up_rights_the_viewer_and_the_file_only_if_asked(server, data, tmp_path):

@@ -101,6 +101,11 @@ def test_the_table_of_nodes_has_each_name_with_its_id_and_help_page(our_names):
     assert {key: name for name, key in listed} == our_names
 
 
+def test_the_manual_says_that_managers_git_install_must_be_turned_on():
+    text = (PACK / "docs/install.md").read_text("utf-8")
+    assert "allow_git_url_install = true" in text
+
+
 def test_every_relative_link_and_anchor_resolves():
     assert not [(path.name, link) for path in PAGES for link in broken_links(path)]
 

@@ -42,6 +42,14 @@ def test_an_example_opens_from_the_templates_as_its_valid_api_twin(server, page,
     )
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_tells_its_viewer_how_to_stand_and_frame_the_splat(name):
+    graph = example(name)
+    (viewer,) = (n["inputs"] for n in graph.values() if n["class_type"] == "PreviewGaussianSplat")
+    export = viewer["model_3d"][0]
+    assert (viewer.get("model_3d_info"), viewer.get("camera_info")) == ([export, 1], [export, 2])
+
+
 def test_the_first_run_is_queued_by_a_click_and_gives_the_same_again_when_reloaded(server, page):
     def run():
         before = set(server.get("/history").json())

@@ -67,6 +67,18 @@ def test_scores_and_the_next_view_to_paint_are_shown_also_after_a_change_of_tab(
     expect(text_on(page)).to_contain_text("Warp PSNR, dB: ")
 
 
+def test_a_run_shows_load_splats_counts(server, page, garden_splat):
+    show_graph(page, copy_graph("garden.ply", "counted"), 2, [400, 300])
+    run_by_click(page, server)
+    expect(page.get_by_text(f"{len(garden_splat):,} Gaussians, SH degree")).to_be_visible()
+
+
+def test_a_run_shows_the_exports_path(server, page):
+    show_graph(page, copy_graph("garden.ply", "shown"), 7, [400, 300])
+    (file,) = run_by_click(page, server)["outputs"]["7"]["3d"]
+    expect(page.get_by_text(f"output/{file['filename']}")).to_be_visible()
+
+
 @pytest.mark.parametrize("kind", ["tries", "selection"])
 def test_a_nodes_pictures_are_not_hidden_by_its_last_preview(server, page, pair, kind):
     graph = edit_graph("pair", steps=2, tries=3)
