@@ -10,7 +10,8 @@ from ..mvedit_core.sparse.training import train_sparse
 from ..mvedit_core.splats.align.check import aligned_if_possible
 from ..mvedit_core.splats.blending import blend
 from ..mvedit_core.splats.files import FORMATS, format_of, read_counted_splat, usual_up
-from ..mvedit_core.splats.finetuning import FinetuneSettings, Geometry, ScheduleName, finetune_splat
+from ..mvedit_core.splats.finetuning import FinetuneSettings, ScheduleName, finetune_splat
+from ..mvedit_core.splats.optim.refitting import Geometry
 from ..mvedit_core.splats.training import train_splat
 from .adapters.host import comfy_host
 from .support import folders

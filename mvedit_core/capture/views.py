@@ -30,6 +30,8 @@ class View:
     read_bytes: Callable[[], Tensors]  # the layers as they are stored; see `layers`
     depth: Callable[[], Tensors] | None = None  # reads "depth" [H, W]; 0 where it is not known
     original: "Callable[[], View] | None" = None  # the photo, at its own resolution
+    # An edit that was made larger than the view, at that size: [3, h, w].
+    sharpest: Callable[[], Tensor] | None = None
 
     @classmethod
     def from_layers(cls, name: str, camera: Camera, layers: Layers, scratch: Scratch) -> "View":
@@ -60,7 +62,7 @@ class View:
     def with_edit(self, image: Tensor, unseen: Tensor | None, scratch: Scratch) -> "View":
         """A new edit. What was known of an earlier one does not hold for it."""
         layers = replace(self.layers(), image=image, unseen=unseen, edit_weight=None)
-        return self.with_layers(layers, scratch)
+        return replace(self.with_layers(layers, scratch), sharpest=None)
 
 
 @dataclass(frozen=True, eq=False)

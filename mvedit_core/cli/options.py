@@ -18,7 +18,7 @@ from ..runtime.files import unquoted
 from ..runtime.limits import VIEWS
 from ..splats.files import format_of, usual_up
 from ..splats.finetuning import FinetuneSettings, ScheduleName
-from ..splats.finetuning import Geometry as GeometryName
+from ..splats.optim.refitting import Geometry as GeometryName
 from ..splats.orbit import CameraPlacement, OrbitSettings, parse_vector
 
 

@@ -9,6 +9,7 @@ from ..host import Host
 from ..matching.match_set import Matches
 from .loop import Loop
 from .model_pass import ModelPass
+from .paint import paint_in, with_paint_selected
 from .plan import plan_edit
 
 
@@ -31,6 +32,8 @@ def edit_views(
         not isinstance(sampler, PerView) or all(sampler.key(view) is not None for view in views)
     )
     matches = None if settings.is_off and edits_all else matches
-    plan = plan_edit(views, matches, host, settings, anchors, sampler is not None)
+    paint = paint_in(views, anchors) if anchors and sampler is None else None
+    plan = plan_edit(views, matches, host, settings, paint or anchors, sampler is not None)
     model = None if sampler is None else ModelPass(sampler, host, settings, seed)
-    return Loop(plan, host, settings, model).run()
+    edited = Loop(plan, host, settings, model, is_paint=bool(paint)).run()
+    return with_paint_selected(edited, views, paint, host) if paint else edited

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,18 +13,21 @@ from ..capture.views import View, Views, evenly
 from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
-from ..imaging.operations import resize, to_bytes
+from ..imaging.displacement import registered
+from ..imaging.operations import box_blur, resize, to_bytes
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
 from ..matching.sky import CELL, reached
-from ..matching.warp import Matcher
+from ..matching.warp import Match, Matcher
 from ..runtime.cache import Scratch, Tensors, digest, prefixed, under
-from .following import ColourTransform, followed, harmonized
+from .following import followed, harmonized
 from .model_pass import ModelPass, SamplingTask
 from .plan import Plan
 from .request import EditRequest, EditResult, fitted, wanted_in
+from .unseen import NearbyChange
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
+_MOVED = 0.03  # of a colour: where registering changed an anchor by more, no view confirms it
 _EXAMPLES = 16  # finished views from which an edit's look is taken
 
 
@@ -39,10 +41,12 @@ class Loop:
         settings: GuidanceSettings,
         model: ModelPass | None,
         drafts: dict[int, View] | None = None,
+        is_paint: bool = False,  # the anchors have only paint on them
     ) -> None:
         self.plan, self.views, self.matches = plan, plan.views, plan.matches
         self.host, self.settings, self.model, self.drafts = host, settings, model, drafts
-        self.edited: dict[int, View] = {}
+        self.is_paint = is_paint
+        self.edited: dict[int, View] = {}  # with their outlines on the photos'
         self._details: dict[int, Callable[[], Tensors]] = {}
         self._keys: dict[int, str] = {}  # of each finished view's photo, edit and detail
         self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
@@ -52,7 +56,7 @@ class Loop:
         views, progress = self.views, self.host.progress
         progress.update("Editing", 0, len(views))
         for index, anchor in self.plan.anchors.items():
-            self._keep(index, EditResult(*fitted(anchor, views[index])))
+            self._keep(index, EditResult(*self._given(anchor, index)))
         try:
             for wave in self.plan.waves():
                 self._edit(wave)
@@ -95,15 +99,25 @@ class Loop:
         if not wanted_in(request.view).any():
             return EditResult(request.view.image())
         if self.drafts:
-            draft, detail = fitted(self.drafts[step.view], self.views[step.view])
+            draft, detail = self._given(self.drafts[step.view], step.view)
             return harmonized(request, draft, detail, self.settings.consistency)
-        return followed(request, self._colour_transform)
+        return followed(request, None if self.is_paint else self._nearby_change.on(request.view))
+
+    def _given(self, edit: View, index: int) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
+        """An edit from elsewhere, and its detail. The photos' matches hold once it is registered."""
+        view = self.views[index]
+        image, detail = fitted(edit, view)
+        if self.is_paint or self.settings.reshape or self.settings.is_off:
+            return image, detail
+        return registered(image, view.image()), detail
 
     @cached_property
-    def _colour_transform(self) -> ColourTransform:
+    def _nearby_change(self) -> NearbyChange:
+        assert self.matches
         finished = list(self.edited)
         chosen = (finished[place] for place in evenly(len(finished), _EXAMPLES))
-        return ColourTransform.of((self.views[index], self.edited[index]) for index in chosen)
+        pairs = [(self.views[index], self.edited[index].image()) for index in chosen]
+        return NearbyChange(pairs, self.matches.matcher)
 
     def _from_model(self, requests: list[EditRequest]) -> Iterator[tuple[View, EditResult]]:
         for tasks in self.model.batches(requests) if self.model else ():
@@ -165,9 +179,15 @@ class Loop:
         view = self.edited[index]
         if index not in self._confirmed and not (index in self.plan.anchors and self.matches):
             return view
-        cells = torch.ones(1, 1, 1) if index in self.plan.anchors else self._confirmed[index]
-        confirmed = resize(cells.float(), view.camera.width, view.camera.height)
         layers = view.layers()
+        if index in self.plan.anchors:  # it stays as it was given, also where it has moved
+            given = fitted(self.plan.anchors[index], view)[0]
+            confirmed = (box_blur((given - layers.image).abs(), 2).amax(0, True) < _MOVED).float()
+            layers = replace(layers, image=given)
+        else:
+            confirmed = resize(
+                self._confirmed[index].float(), view.camera.width, view.camera.height
+            )
         confirmed = confirmed * (1 - layers.or_zeros(layers.unseen))
         weight = _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed
         return view.with_layers(replace(layers, edit_weight=weight), self._scratch)
@@ -179,15 +199,13 @@ class Loop:
         view, matches = self.views[step.view], self.matches
         if matches is None or not step.neighbours:
             return EditRequest(view, [], step.is_key)
-        if (draft := self._draft(step)) is None:
-            found = [
-                (self.views[n].image(), matches.between(step.view, n)) for n in step.neighbours
-            ]
-            matches.matcher.release()  # it loaded again if the cache had lost a match
-        else:
+        found = [(self.views[n].image(), matches.between(step.view, n)) for n in step.neighbours]
+        matches.matcher.release()  # it loaded again if the cache had lost a match
+        if (draft := self._draft(step)) is not None:
             drafted = view.with_image(draft, self._scratch)
             found = [
-                (None, self._edit_matcher.match(drafted, self.edited[n])) for n in step.neighbours
+                (None, _between_edits(self._edit_matcher.match(drafted, self.edited[n]), match))
+                for n, (_, match) in zip(step.neighbours, found, strict=True)
             ]
         neighbours = []
         for other, (photo, match) in zip(step.neighbours, found, strict=True):
@@ -210,3 +228,13 @@ class Loop:
         return (
             self.matches.matcher if self.matches.matcher.sees_pictures else FlowMatcher(self.host)
         )
+
+
+def _between_edits(of_edits: Match, of_photos: Match) -> Match:
+    """Edits that differ in texture have few matches of their own. There, the photos' serve."""
+    is_found = of_edits.confidence > 0
+    is_far = box_blur(is_found[None].float(), CELL)[0] == 0
+    return Match(
+        of_edits.warp_ab.where(is_found[..., None], of_photos.warp_ab),
+        of_edits.confidence.maximum(is_far * of_photos.confidence),
+    )

@@ -17,6 +17,7 @@ from ..guidance.sampling import Denoiser, Editor, Guide, PerView, Setup
 from ..guidance.settings import SEED_STEPS, GuidanceSettings
 from ..guidance.target import Target, warped_target
 from ..host import Host, gradients
+from ..imaging.displacement import registered
 from ..imaging.locating import locate
 from ..imaging.perceptual import Perceptual
 from ..runtime.cache import digest
@@ -27,6 +28,7 @@ _BATCH = 4
 _BATCH_DIVISORS = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
 MOST_UNSEEN = 0.2  # the share of it that they may leave open
+_ALL_PASTED = 0.95  # with so much of a view pasted, the rest is seams that nothing can align
 
 
 def view_seed(seed: int, view: View) -> int:
@@ -182,8 +184,11 @@ class ModelPass:
         paste_mask = self._pull * target.confidence**2 if target else torch.zeros_like(photo[:1])
         if task.setup.may_shift:
             placement = locate(canvas, photo, [placement], 1 - paste_mask)[0]
-        image = placement.laid_over(canvas, photo).lerp(
-            target.image if target else photo, paste_mask
-        )
+        image = placement.laid_over(canvas, photo)
+        # A model moves what it draws. Through the photos' matches, its outlines would then print
+        # the background on the subject.
+        if not (self.settings.is_off or self.settings.reshape) and paste_mask.mean() < _ALL_PASTED:
+            image = registered(image, photo)
+        image = image.lerp(target.image if target else photo, paste_mask)
         detail = placement.coverage().maximum(paste_mask) * (target.detail if target else 1)
         return EditResult(within_bounds(view, image), detail)

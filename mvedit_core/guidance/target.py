@@ -9,7 +9,7 @@ from ..imaging.operations import box_blur, kept_detail, sample, spread_out
 from ..matching.warp import Match
 
 _AGREEMENT = 0.12  # difference of the unedited photos at which confidence in a match fades
-_DETAIL = (0.4, 0.7)  # between these, confidence in a stretched edit rises from none to full
+SHARP = (0.4, 0.7)  # between these, confidence in a stretched edit rises from none to full
 _ANY_DETAIL = (0.02, 0.1)
 
 
@@ -44,7 +44,7 @@ def warped_target(
     warped = [warped_view(photo, neighbour) for neighbour in neighbours]
     change, (confidence, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
-    for low, high in (_DETAIL, _ANY_DETAIL) if stretched else (_DETAIL,):
+    for low, high in (SHARP, _ANY_DETAIL) if stretched else (SHARP,):
         for each in warped:
             share = (
                 each.confidence

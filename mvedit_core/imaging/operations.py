@@ -45,6 +45,30 @@ def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
+def guided_upsample(
+    values: Tensor,  # [C, h, w]
+    coarse_guide: Tensor,  # [G, h, w]
+    guide: Tensor,  # [G, H, W]
+    tolerance: Tensor | float,  # [H, W]
+) -> tuple[Tensor, Tensor]:  # [C, H, W], and [H, W] bool
+    """Interpolate only between the cells whose guide is like the pixel's, so edges stay sharp.
+
+    Also says which pixels have such a cell. The others are interpolated plainly.
+    """
+    (height, width), (rows, columns) = guide.shape[1:], values.shape[1:]
+    scale = torch.tensor([columns / width, rows / height])
+    places = (pixel_centres(width, height) * scale - 0.5).to(guide)
+    total = values.new_zeros(len(values), height, width)
+    weights, found = torch.zeros_like(guide[0]), torch.zeros_like(guide[0], dtype=torch.bool)
+    for offset in ((0, 0), (1, 0), (0, 1), (1, 1)):
+        cell = places.floor() + places.new_tensor(offset)
+        x, y = cell[..., 0].long().clamp(0, columns - 1), cell[..., 1].long().clamp(0, rows - 1)
+        is_alike = (coarse_guide[:, y, x] - guide).abs().amax(0) < tolerance
+        weight = ((1 - (places - cell).abs()).prod(-1) + 1e-4) * (is_alike + 1e-9)
+        total, weights, found = total + weight * values[:, y, x], weights + weight, found | is_alike
+    return total / weights, found
+
+
 def area_resize(images: Tensor, width: int, height: int) -> Tensor:  # [..., H, W]
     """Each new pixel is the mean of those that it covers.
 
@@ -63,6 +87,18 @@ def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
     side = 2 * radius + 1
     rows = F.avg_pool2d(image, (1, side), 1, (0, radius), count_include_pad=False)
     return F.avg_pool2d(rows, (side, 1), 1, (radius, 0), count_include_pad=False)
+
+
+def gaussian_blur(image: Tensor, deviation: float) -> Tensor:  # [C, H, W] twice
+    """Its cost does not depend on its width. Nothing beyond the image's edges counts."""
+
+    def kernel(length: int) -> Tensor:  # [length, length]
+        places = torch.arange(length).to(image) / deviation
+        exponents = -((places[:, None] - places) ** 2) / 2
+        # Cut the tails, since a CPU is very slow with numbers that are nearly zero.
+        return exponents.masked_fill(exponents < -12, -torch.inf).softmax(1)
+
+    return kernel(image.shape[1]) @ image @ kernel(image.shape[2]).T
 
 
 def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H, W] -> [C, H, W]

@@ -14,13 +14,14 @@ from ..imaging.operations import box_blur, normalised, sample
 from ..runtime.cache import Tensors, digest
 from ..splats.align.check import require_transform
 from ..splats.gaussians import Gaussians
+from ..splats.surface.depth_maps import subsampled
 from ..splats.surface.fusion import REFERENCE_SIDE, Surface, SurfaceMap
 from .match_set import Matches, match_views
 from .sky import with_sky
 from .warp import Match, thresholded
 
 _OVERLAP_SIZE = 64
-_TOLERANCE = 0.03  # of the depth
+DEPTH_TOLERANCE = 0.03  # of the depth
 # A match that is visible, but may be a pixel or more off, has this confidence. It still carries an
 # edit. It is not scored, and it gives way to a better one.
 _IMPRECISE = 0.4
@@ -54,8 +55,13 @@ def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches
     return match_views(views, DepthMatcher(surface, transform, host), host)
 
 
+def splat_of(matches: Matches) -> Gaussians | None:
+    """The splat that they were made through, if they were."""
+    return matches.matcher.surface.splat if isinstance(matches.matcher, DepthMatcher) else None
+
+
 class _ThroughDepth(ABC):
-    sees_pictures, tolerance, transform = False, _TOLERANCE, np.eye(4)
+    sees_pictures, tolerance, transform = False, DEPTH_TOLERANCE, np.eye(4)
 
     @abstractmethod
     def _depth(self, view: View) -> Tensor:  # [H, W]
@@ -66,18 +72,18 @@ class _ThroughDepth(ABC):
         covered = float((self._depth(a) > 0).float().mean())
         return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
 
-    def points(self, view: View) -> Tensor:  # [H, W, 3]; NaN where nothing is seen
-        depth = self._depth(view)
-        points = view.camera.transformed(self.transform).unproject(depth)
-        return points.masked_fill(depth[..., None] == 0, torch.nan)
+    def points(self, view: View, size: int) -> Tensor:  # [h, w, 3]; NaN where nothing is seen
+        camera = view.camera.transformed(self.transform).capped(size)
+        depth = subsampled(self._depth(view), camera)
+        return camera.unproject(depth).masked_fill(depth[..., None] == 0, torch.nan)
 
-    def _precision(self, a: View, b: View, match: Match) -> Tensor | float:  # [H, W] in [0, 1]
-        return 1.0
+    def _precision(self, a: View, b: View, match: Match) -> Tensor:  # [H, W] in [0, 1]
+        return torch.ones_like(match.confidence)
 
     def match(self, a: View, b: View) -> Match:
         match = self._match(a, b, max(a.camera.width, a.camera.height))
-        scale = _IMPRECISE + (1 - _IMPRECISE) * self._precision(a, b, match)
-        match = Match(match.warp_ab, match.confidence * scale)
+        ceiling = _IMPRECISE + (1 - _IMPRECISE) * self._precision(a, b, match)
+        match = Match(match.warp_ab, match.confidence.minimum(ceiling))
         empty = [self._depth(view)[None] == 0 for view in (a, b)]
         return (
             with_sky(match, a, b, *empty) if empty[0].any() and a.layers().alpha is None else match
@@ -92,7 +98,7 @@ class _ThroughDepth(ABC):
 
 
 class SuppliedDepthMatcher(_ThroughDepth):
-    tolerance = 2 * _TOLERANCE  # predicted depth agrees less well between views
+    tolerance = 2 * DEPTH_TOLERANCE  # predicted depth agrees less well between views
 
     def __init__(self, views: Views) -> None:
         self.key = digest("supplied depth", *(digest(self._depth(view)) for view in views))

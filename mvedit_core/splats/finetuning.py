@@ -1,60 +1,43 @@
 """Fitting a splat to edited views."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor
 
-from ..capture.views import View, Views, evenly
-from ..errors import MVEditError
+from ..capture.views import Views, evenly
 from ..host import Host, gradients
-from ..imaging.perceptual import Perceptual
-from ..runtime.cache import Scratch, digest
-from ..runtime.checkpoints import run_resumably
-from ..runtime.memory import Retries
 from .align.check import aligned_to_splat
 from .gaussians import Gaussians
-from .optim.colour_maps import map_colours
-from .optim.lifting import lifted_means
-from .optim.loop import COLOURS, LEARNING_RATES, Fit, Schedule
-from .optim.losses import l1_and_lpips, l1_and_ssim
+from .optim.detail import with_detail_seeds
 from .optim.recolour import recolour
-from .render.supersampling import Supersampled, rasteriser_for
+from .optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
+from .render.supersampling import Supersampled
 
 ScheduleName = Literal["fast", "paper"]
-Geometry = Literal["auto", "frozen", "free", "grow"]
-_GROWTH = 1.25  # of the number of Gaussians
 _ERROR_ALLOWED = 1.3  # times the splat's error on the photos; about 1 dB, which nobody sees
-_COVERED = (0.6, 0.3)  # the alpha at which a pixel starts to count, and how much more makes it full
+_STAGE = "Fine-tuning the splat"
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings:
     epochs: int = 20  # the paper's; `fast` stops sooner, unless the geometry grows
     schedule: ScheduleName = "fast"
-    # "auto" lets the splat grow if the edit has new shapes. Otherwise it freezes a splat that is
-    # finer than the views, or for which new colours are enough.
+    # "auto" freezes a splat that is finer than the views, or for which new colours are enough.
+    # It adds Gaussians for new shapes, and for detail that the splat is too coarse to show.
     geometry: Geometry = "auto"
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    cpu_crop: int  # the side of what LPIPS sees
-    lpips_weight: float  # 0 takes SSIM in its place
-    learning_rates: dict[str, float]  # as multiples of those that training starts with
-
-
 # The paper resumes training, so its means have the rate that they ended with.
-_PAPER = _Recipe(64, 1, {"means": 0.01})
-_FAST = _Recipe(
-    192,
-    4,
-    {"means": 0.1, "log_scales": 5, "quats": 10, "opacity_logits": 2, "sh_dc": 12, "sh_rest": 6},
+_PAPER = Recipe(
+    loss="lpips", learning_rates={"means": 0.01}, lpips_weight=1, cpu_crop=64, is_fast=False
 )
+_FAST = Recipe(loss="lpips", learning_rates=FAST_RATES | {"means": 0.1}, lpips_weight=4)
 # LPIPS hides that views disagree. Where they agree, the time is better spent on more steps.
-_AGREED = _Recipe(0, 0, _FAST.learning_rates | {"means": 1})
+_AGREED = Recipe(loss="ssim", learning_rates=FAST_RATES)
+_DETAILED = Recipe(loss="ssim", learning_rates=FAST_RATES | {"means": 0.3})
 _FAST_STEPS = {"crops": 180, "whole frames": 400, "agreed": 700}
+_BEFORE_DETAIL = 0.35  # the share of the steps in which the old Gaussians find their places
 
 
 def finetune_splat(
@@ -68,73 +51,35 @@ def finetune_splat(
 
     Where the views have a selection, the Gaussians outside it stay exactly as they are.
     """
-    chosen, splat = settings or FinetuneSettings(), splat.to("cpu")
-    views, crop = aligned_to_splat(splat, views, host), _recipe(chosen).cpu_crop
-    on_cpu = host.device.type == "cpu"
-    advice = "Lower the size of the views, or use a splat with fewer Gaussians."
-    crops = (crop, crop // 3) if on_cpu else (None, 256, 64)
+    settings, splat = settings or FinetuneSettings(), splat.to("cpu")
+    views = aligned_to_splat(splat, views, host)
     with gradients():
-        return Retries(host, crops, "fine-tuning the splat", advice)(
-            lambda crop: _finetune(splat, views, host, chosen, seed, crop)
+        refitter = Refitter(splat, views, host)
+        geometry = refitter.geometry(settings.geometry, bool(views.edit and views.edit.reshaped))
+        views, steps = refitter.where_covered(views), settings.epochs * len(views)
+        if settings.schedule == "paper":
+            return refitter.fit(splat, views, _PAPER, steps, geometry, _STAGE, seed)
+        return _fast(refitter, views, steps, geometry, seed)
+
+
+def _fast(refitter: Refitter, views: Views, steps: int, geometry: Geometry, seed: int) -> Gaussians:
+    host, rasteriser, start = refitter.host, refitter.rasteriser, refitter.recoloured(views)
+    if geometry == "frozen" or (
+        geometry == "auto" and _is_enough(refitter.splat, start, views, rasteriser)
+    ):
+        return recolour(start, views, rasteriser, refitter.selected, host)
+    agree = bool(views.edit and views.edit.agree)
+    if geometry != "grow":
+        kind = "agreed" if agree else "crops" if host.device.type == "cpu" else "whole frames"
+        steps = min(steps, max(_FAST_STEPS[kind], len(views)))
+    if not agree or geometry == "free":
+        return refitter.fit(
+            start, views, _AGREED if agree else _FAST, steps, geometry, _STAGE, seed
         )
-
-
-def _recipe(settings: FinetuneSettings) -> _Recipe:
-    return _FAST if settings.schedule == "fast" else _PAPER
-
-
-def _finetune(
-    splat: Gaussians,
-    views: Views,
-    host: Host,
-    settings: FinetuneSettings,
-    seed: int,
-    crop: int | None,
-) -> Gaussians:
-    rasteriser = rasteriser_for(splat, views.unedited or views, host)
-    selected = _selected(splat, views, rasteriser, host)
-    views, recipe = _where_covered(splat, views, rasteriser, host), _recipe(settings)
-    is_fast = recipe is _FAST
-    if is_fast and views.edit and views.edit.agree:
-        recipe = _AGREED
-    geometry, steps, start = settings.geometry, settings.epochs * len(views), splat
-    if geometry == "auto" and views.edit and views.edit.reshaped:
-        geometry = "grow"
-    if geometry == "auto" and rasteriser.factor > 1:
-        geometry = "frozen"
-    if is_fast:
-        start = map_colours(splat, views, rasteriser, host).where(selected, splat)
-        if geometry == "frozen" or (
-            geometry == "auto" and _is_enough(splat, start, views, rasteriser)
-        ):
-            return recolour(start, views, rasteriser, selected, host)
-        most = _FAST_STEPS["agreed" if recipe is _AGREED else "crops" if crop else "whole frames"]
-        steps = steps if geometry == "grow" else min(steps, max(most, len(views)))
-    learning_rates = recipe.learning_rates | ({"means": 1} if geometry == "grow" else {})
-
-    def learning_rate_factor(name: str, done: float) -> float:
-        # Ours ease in, as Adam has lost its moments, and out, so that no view leaves noise behind.
-        return learning_rates.get(name, 1) * (min(10 * done, 1 - done) if is_fast else 1)
-
-    def begin() -> Fit:
-        generator = torch.Generator().manual_seed(seed)
-        loss = l1_and_ssim
-        if recipe.lpips_weight:
-            loss = l1_and_lpips(Perceptual(host, is_fast), recipe.lpips_weight, crop, generator)
-        schedule = Schedule(
-            steps,
-            loss,
-            learning_rate_factor,
-            budget=int(_GROWTH * len(splat)) if geometry == "grow" else 0,
-            only_adds=True,
-            parameters=COLOURS if geometry == "frozen" else tuple(LEARNING_RATES),
-        )
-        return Fit(start, views, schedule, rasteriser, host, generator, selected)
-
-    key = digest(
-        start.key, views.key, selected, rasteriser.factor, recipe, geometry, steps, crop, seed
-    )
-    return Gaussians(**run_resumably(key, "Fine-tuning the splat", steps, begin, host))
+    first = max(1, round(_BEFORE_DETAIL * steps))
+    rough = refitter.fit(start, views, _AGREED, first, geometry, _STAGE, seed)
+    seeded = with_detail_seeds(rough, views, int(refitter.selected.sum()), rasteriser, host)
+    return refitter.fit(seeded, views, _DETAILED, steps - first, "free", "Fitting the detail", seed)
 
 
 def _is_enough(
@@ -156,40 +101,3 @@ def _is_enough(
     if views.unedited is None and change >= remaining_error:
         usual_error = 0.0
     return remaining_error < _ERROR_ALLOWED * usual_error + 1e-5
-
-
-def _selected(splat: Gaussians, views: Views, rasteriser: Supersampled, host: Host) -> Tensor:
-    """The Gaussians that lie mostly inside the views' selections, [N] bool; without any, all."""
-    marked = views.subset(
-        [n for n, view in enumerate(views) if view.layers().selection is not None]
-    )
-    if not marked:
-        return torch.ones(len(splat), dtype=torch.bool)
-
-    def maps_of(number: int) -> Tensor:
-        layers = marked[number].layers()
-        return layers.or_zeros(layers.selection)
-
-    key = digest("selection", splat.key, marked.key, rasteriser.factor)
-    shares = lifted_means(splat, marked, maps_of, rasteriser, host, key, "Lifting the masks")
-    if not (selected := shares[:, 0] > 0.5).any():
-        raise MVEditError(
-            "The masks select no part of the splat. They must be white on what is to be edited, in "
-            "most of the views that see it."
-        )
-    return selected
-
-
-def _where_covered(splat: Gaussians, views: Views, rasteriser: Supersampled, host: Host) -> Views:
-    """Mask what the splat lacks, or the Gaussians at a crop's edge would try to paint it."""
-    scratch, splat = Scratch(host.temporary_folder), splat.to(rasteriser.device)
-
-    def masked(view: View) -> View:
-        layers = view.layers()
-        weight, (least, ramp) = layers.product(layers.training_weight, layers.edit_weight), _COVERED
-        if layers.alpha is None:
-            weight *= ((rasteriser(splat, view.camera).alpha.cpu() - least) / ramp).clamp(0, 1)
-        return view.with_layers(replace(layers, valid=None, loss_weight=weight), scratch)
-
-    tracked = host.progress.track("Finding what the splat shows", views.items)
-    return replace(views, items=tuple(map(masked, tracked)))

@@ -43,6 +43,22 @@ def l1_and_ssim(render: Tensor, target: Tensor) -> Tensor:
     return 0.8 * F.l1_loss(render, target) + 0.2 * (1 - ssim(render, target))
 
 
+def charbonnier(render: Tensor, target: Tensor) -> Tensor:
+    """Squared for small errors, so that edits which disagree are averaged smoothly."""
+    return ((render - target).square() + 0.1**2).sqrt().mean()
+
+
+def with_ssim_for_colour(perceptual: PhotometricLoss) -> PhotometricLoss:
+    """The perceptual loss moves only the brightness. Left alone, LPIPS paints coloured speckles."""
+
+    def loss(render: Tensor, target: Tensor) -> Tensor:
+        brightness = render.mean(0, keepdim=True)
+        only_brightness = render.detach() + brightness - brightness.detach()
+        return perceptual(only_brightness, target) + l1_and_ssim(render, target)
+
+    return loss
+
+
 def l1_and_lpips(
     perceptual: Perceptual, weight: float, crop: int | None, generator: torch.Generator
 ) -> PhotometricLoss:

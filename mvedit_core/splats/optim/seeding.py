@@ -22,14 +22,25 @@ def seed_gaussians(views: Views, degree: int, most: int, generator: torch.Genera
     else:
         means, colours = _guess_points(views, most // 2, generator)
     chosen = torch.randperm(len(means), generator=generator)[:most].sort().values
-    means, colours, count = means[chosen], colours[chosen], len(chosen)
+    means, colours = means[chosen], colours[chosen]
     gaps = torch.tensor(KDTree(means.numpy()).query(means.numpy(), k=4)[0])[:, 1:]
     widths = gaps.square().mean(1).sqrt().float().clamp(min=1e-4 * spread(views.cameras))
+    return spheres(means, colours, widths, 0.1, degree)
+
+
+def spheres(
+    means: Tensor,  # [N, 3]
+    colours: Tensor,  # [N, 3]
+    widths: Tensor,  # [N]
+    opacity: float,
+    degree: int,
+) -> Gaussians:
+    count = len(means)
     return Gaussians(
         means=means,
         log_scales=widths.log()[:, None].repeat(1, 3),
         quats=torch.tensor([1.0, 0, 0, 0]).repeat(count, 1),
-        opacity_logits=torch.full((count,), math.log(0.1 / 0.9)),
+        opacity_logits=torch.full((count,), math.log(opacity / (1 - opacity))),
         sh_dc=(colours - 0.5) / SH_C0,
         sh_rest=torch.zeros(count, (degree + 1) ** 2 - 1, 3),
     )

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...capture.camera import Camera
-from ...imaging.operations import pixel_centres
+from ...imaging.operations import guided_upsample
 
 JUMP = 0.06  # of the depth. A larger step between two pixels is an occlusion edge
 _BEND = 0.03  # of the depth. A larger second difference is an edge too
@@ -68,15 +68,5 @@ def upsampled(values: Tensor, coarse: Tensor, fine: Tensor) -> Tensor:  # [h, w]
 
     A pixel that has no such cell, as on a thin branch, keeps its depth in `fine`.
     """
-    (height, width), (rows, columns) = fine.shape, values.shape
-    scale = torch.tensor([columns / width, rows / height])
-    places = (pixel_centres(width, height) * scale - 0.5).to(fine)
-    corner = places.floor()
-    total, weights = torch.zeros_like(fine), torch.zeros_like(fine)
-    for offset in ((0, 0), (1, 0), (0, 1), (1, 1)):
-        cell = corner + corner.new_tensor(offset)
-        x, y = cell[..., 0].long().clamp(0, columns - 1), cell[..., 1].long().clamp(0, rows - 1)
-        is_same_side = (coarse[y, x] - fine).abs() < JUMP * fine
-        weight = ((1 - (places - cell).abs()).prod(-1) + 1e-4) * is_same_side
-        total, weights = total + weight * values[y, x], weights + weight
-    return torch.where(weights > 0, total / weights, fine)
+    depth, found = guided_upsample(values[None], coarse[None], fine[None], JUMP * fine)
+    return depth[0].where(found, fine)
