@@ -13,7 +13,7 @@ from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.errors import MVEditError
 from mvedit_core.evaluation.charts import plot
-from mvedit_core.evaluation.features import ClipScores
+from mvedit_core.evaluation.features import ClipScores, Likeness
 from mvedit_core.evaluation.report import EvaluationSettings, Evaluator
 from mvedit_core.imaging.operations import box_blur, to_pil
 from mvedit_core.matching.depth import match_by_depth
@@ -40,6 +40,16 @@ def test_the_guards_tell_a_tint_and_a_blur_from_an_edit(garden, garden_splat, ho
     assert tint["structure"] < 0.002 < 0.05 < tint["strength"]
     assert blur["sharpness"] < 0.4 * photos["sharpness"]
     assert 0 < 1.2 * photos["feature_distance"] < discord["feature_distance"]
+
+
+def test_likeness_minds_a_patchwork_more_than_a_tint_with_a_larger_error(garden, host):
+    likeness, photo = Likeness(host), garden[0].image()
+    tinted, patchwork = 0.7 * photo + 0.3, photo.clone()
+    for left in range(0, 128, 16):
+        patchwork[..., left : left + 8] = photo[..., left : left + 8].roll(5, 1)
+    assert (tinted - photo).square().mean() > (patchwork - photo).square().mean()
+    assert likeness(photo, photo) == pytest.approx(1, abs=1e-5)
+    assert likeness(photo, tinted) > likeness(photo, patchwork) + 0.1
 
 
 def test_a_view_that_overlaps_none_has_no_score_and_any_name_can_be_plotted(

@@ -1,4 +1,4 @@
-"""Scores from learned features: DINOv2 for agreement, and CLIP for following the instruction."""
+"""Scores from learned features: DINOv2 for likeness and agreement, and CLIP for the instruction."""
 
 from collections.abc import Iterable
 
@@ -16,28 +16,49 @@ from .pixels import SURE
 _PATCH, _DINO_SIDE = 14, 336
 
 
-class FeatureDistance:
+class PatchFeatures:
+    """DINOv2-small's patch tokens, with the image's long side at 336 pixels."""
+
     def __init__(self, host: Host) -> None:
         (self.model,) = load_pretrained(DINOV2_SMALL, ("Dinov2Model",), host)
 
+    @torch.no_grad()
+    def __call__(self, image: Tensor) -> Tensor:  # [3, H, W] -> [384, h, w]
+        scale = _DINO_SIDE / _PATCH / max(image.shape[1:])
+        rows, columns = (max(1, round(side * scale)) for side in image.shape[1:])
+        pixels = imagenet_normalised(resize(image.cpu(), _PATCH * columns, _PATCH * rows))
+        tokens = self.model(pixels[None].to(self.model.device)).last_hidden_state[0, 1:]
+        return tokens.T.unflatten(1, (rows, columns)).cpu()
+
+
+class Likeness:
+    """Whether two images show the same things in the same places. 1 is the most.
+
+    Warp PSNR rewards copied pixels, even where they make a patchwork. This does not.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self.features = PatchFeatures(host)
+
+    def __call__(self, a: Tensor, b: Tensor) -> float:  # [3, H, W] twice
+        """The mean cosine similarity between the features of patches in the same place."""
+        return float(torch.cosine_similarity(self.features(a), self.features(b), dim=0).mean())
+
+
+class FeatureDistance:
+    def __init__(self, features: PatchFeatures) -> None:
+        self.features = features
+
     def __call__(self, a: Tensor, b: Tensor, match: Match) -> float:  # [3, H, W] twice
         """The mean cosine distance between the features of matched points."""
-        ours, theirs = self._features(a), self._features(b)
+        ours, theirs = self.features(a), self.features(b)
         both = torch.cat([match.warp_ab.movedim(-1, 0), match.confidence[None]])
         coarse = F.interpolate(
             both[None], [2 * side for side in ours.shape[1:]], mode="nearest-exact"
         )[0]
         ours = resize(ours, coarse.shape[2], coarse.shape[1])
-        likeness = torch.cosine_similarity(ours, sample(theirs, coarse[:2].movedim(0, -1)), dim=0)
-        return float(1 - likeness[coarse[2] > SURE].mean())
-
-    @torch.no_grad()
-    def _features(self, image: Tensor) -> Tensor:  # [3, H, W] -> [384, h, w]
-        scale = _DINO_SIDE / _PATCH / max(image.shape[1:])
-        rows, columns = (max(1, round(side * scale)) for side in image.shape[1:])
-        pixels = imagenet_normalised(resize(image, _PATCH * columns, _PATCH * rows))
-        tokens = self.model(pixels[None].to(self.model.device)).last_hidden_state[0, 1:]
-        return tokens.T.unflatten(1, (rows, columns)).cpu()
+        cosines = torch.cosine_similarity(ours, sample(theirs, coarse[:2].movedim(0, -1)), dim=0)
+        return float(1 - cosines[coarse[2] > SURE].mean())
 
 
 class ClipScores:

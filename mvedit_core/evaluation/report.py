@@ -20,7 +20,7 @@ from ..splats.gaussians import Gaussians
 from ..splats.render.rasterisers import render
 from ..splats.training import train_splat
 from .charts import heat_map
-from .features import ClipScores, FeatureDistance
+from .features import ClipScores, FeatureDistance, Likeness
 from .held_out import render_scores, split
 from .pixels import edit_metrics, warp_psnr
 
@@ -73,7 +73,8 @@ class Evaluator:
         settings.needs.fetch(host)
         self.settings, self.host = settings, host
         self.clip = ClipScores(*settings.captions, host=host) if settings.captions else None
-        self.distance = FeatureDistance(host) if settings.features else None
+        self.likeness = Likeness(host) if settings.features else None
+        self.distance = FeatureDistance(self.likeness.features) if self.likeness else None
 
     def __call__(
         self, edited: Views, matches: Matches, splat: Gaussians | None = None
