@@ -32,7 +32,11 @@ class Evaluate(Checked, io.ComfyNode):
                     tooltip="Add the paper's scores on held-out views. This is slow, because "
                     "it trains two splats.",
                 ),
-                io.Boolean.Input("features", default=True, tooltip="Compare DINOv2 features too."),
+                io.Boolean.Input(
+                    "features",
+                    default=True,
+                    tooltip="Add the DINOv2 scores: feature distance and likeness.",
+                ),
                 io.String.Input(
                     "source_caption",
                     default="",
@@ -49,11 +53,13 @@ class Evaluate(Checked, io.ComfyNode):
                     min=0,
                     max=100_000,
                     advanced=True,
-                    tooltip="Training steps for each of the two splats. 0 chooses a number "
-                    "for this machine.",
+                    tooltip="Training steps for each of the two splats of held_out. 0 chooses "
+                    "a number for this machine.",
                 ),
                 io.Splat.Input(
-                    "splat", optional=True, tooltip="The edited splat, for CLIP to score."
+                    "splat",
+                    optional=True,
+                    tooltip="The edited splat. Its renders are compared with the edited views.",
                 ),
             ],
             outputs=[
@@ -70,6 +76,8 @@ class Evaluate(Checked, io.ComfyNode):
         cls, views: Views, matches: Matches, splat: Types.SPLAT | None = None, **settings: Any
     ) -> io.NodeOutput:
         host, shown = comfy_host(), splat and from_splat(splat)
+        if settings["steps"] and not settings["held_out"]:
+            host.progress.say("steps is not used, because held_out is off.")
         report = Evaluator(EvaluationSettings(**settings), host)(views, matches, shown)
         heat = to_batch(heat_maps(views, matches, host), views.cameras, 3)
         summary = json.dumps({name: report[name] for name in ("edited", "unedited")}, indent=1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from scenes import repainted
+from scenes import repainted, similarity, transformed
 
 from mvedit_core.capture.edits import load_edits
 from mvedit_core.capture.formats.transforms import write_transforms
@@ -14,7 +14,7 @@ from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.errors import MVEditError
 from mvedit_core.evaluation.charts import plot
 from mvedit_core.evaluation.features import ClipScores, Likeness
-from mvedit_core.evaluation.report import EvaluationSettings, Evaluator
+from mvedit_core.evaluation.report import EvaluationSettings, Evaluator, in_words
 from mvedit_core.imaging.operations import box_blur, to_pil
 from mvedit_core.matching.depth import match_by_depth
 
@@ -50,6 +50,49 @@ def test_likeness_minds_a_patchwork_more_than_a_tint_with_a_larger_error(garden,
     assert (tinted - photo).square().mean() > (patchwork - photo).square().mean()
     assert likeness(photo, photo) == pytest.approx(1, abs=1e-5)
     assert likeness(photo, tinted) > likeness(photo, patchwork) + 0.1
+
+
+def test_a_given_splat_is_scored_against_the_edits_with_no_captions(garden, garden_splat, host):
+    views = garden.subset([0, 1, 2])
+    matches, evaluator = match_by_depth(views, garden_splat, host), Evaluator(QUICK, host)
+    report = evaluator(views, matches, garden_splat)
+    good = report["edited"]["splat"]
+    assert f"Likeness of the splat: {good['likeness']:.3g}" in in_words(report)
+
+    flipped = repainted(views, host, lambda view: view.image().flip(1))
+    unlike = evaluator(flipped, matches, garden_splat)["edited"]["splat"]
+    assert unlike["likeness"] < good["likeness"] - 0.2
+    assert unlike["sharpness"] == good["sharpness"]
+
+    swollen = replace(garden_splat, log_scales=garden_splat.log_scales + 0.3)
+    plain = Evaluator(replace(QUICK, features=False), host)(views, matches, swollen)
+    assert plain["edited"]["splat"]["likeness"] is None
+    assert plain["edited"]["splat"]["sharpness"] < 0.9 * good["sharpness"]
+
+
+def test_a_splat_in_another_frame_is_scored_from_the_right_cameras(garden, garden_splat, host):
+    frame = similarity((0, 90, 0), 2, (1, 0, 0))
+    views = replace(garden.subset([0, 1, 2]), splat_transforms=(frame,))
+    matches, evaluator = match_by_depth(views, garden_splat, host), Evaluator(QUICK, host)
+    here, there = (
+        evaluator(views, matches, splat)["edited"]["splat"]
+        for splat in (garden_splat, transformed(garden_splat, frame))
+    )
+    assert there == pytest.approx(here, rel=0.02)
+
+
+def test_held_out_likeness_falls_when_the_held_out_edit_is_unlike_the_rest(
+    garden, garden_splat, host
+):
+    views = garden.subset([1, 0, 2])  # the first is held out
+    edited = repainted(views, host, lambda v: v.image().flip(1) if v is views[0] else v.image())
+    matches = match_by_depth(views, garden_splat, host)
+    report = Evaluator(EvaluationSettings(steps=150), host)(edited, matches)
+    ours, theirs = (report[name]["held_out"] for name in ("edited", "unedited"))
+    assert ours["likeness"] < theirs["likeness"] - 0.05
+    lines = in_words(report).splitlines()
+    assert f"Held-out likeness: {ours['likeness']:.3g} (photos: {theirs['likeness']:.3g})" in lines
+    assert any(line.startswith(f"Sharpness: {report['edited']['sharpness']:.3g}") for line in lines)
 
 
 def test_a_view_that_overlaps_none_has_no_score_and_any_name_can_be_plotted(
@@ -111,13 +154,13 @@ def test_clip_scores_follow_their_definitions_on_random_weights(
     evaluator, matches = Evaluator(settings, host), match_by_depth(views, garden_splat, host)
     scores = evaluator(edited, matches)["edited"]
 
-    def similarity(image, caption):
+    def clip_similarity(image, caption):
         inputs = processor(text=[caption], images=[to_pil(image)], return_tensors="pt")
         return (model(**inputs).logits_per_image / model.logit_scale.exp()).item()
 
     photo, edit = views[0].image(), edited[0].image()
-    assert scores["clip_sim"] == pytest.approx(similarity(edit, "snow"), abs=1e-4)
-    gains = [similarity(i, "snow") - similarity(i, "a garden") for i in (photo, edit)]
+    assert scores["clip_sim"] == pytest.approx(clip_similarity(edit, "snow"), abs=1e-4)
+    gains = [clip_similarity(i, "snow") - clip_similarity(i, "a garden") for i in (photo, edit)]
     assert scores["clip_dir"] * (gains[1] - gains[0]) > 0
     assert (
         scores["clip_image"]

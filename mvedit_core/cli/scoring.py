@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..capture.loading import DEFAULT_SIZE
+from ..errors import MVEditError
 from ..evaluation.charts import plot
 from ..evaluation.held_out import split
 from ..evaluation.report import EvaluationSettings, Evaluator, heat_maps
@@ -33,17 +34,23 @@ def evaluate(
     ] = "depth",
     held_out: Annotated[bool, Option(help="Train on 7 views in 8, and score the rest.")] = True,
     steps: o.Steps = None,
-    features: Annotated[bool, Option(help="Compare DINOv2 features too.")] = True,
+    features: Annotated[
+        bool, Option(help="Add the DINOv2 scores: feature distance and likeness.")
+    ] = True,
     source_caption: Annotated[str, Option(help="Describes the photos, for CLIP.")] = "",
     target_caption: Annotated[str, Option(help="Describes the edit, for CLIP.")] = "",
     splat: Annotated[
         Path | None,
-        Option(parser=o.existing, metavar="FILE", help="The edited splat, for CLIP to score."),
+        Option(parser=o.existing, metavar="FILE", help="The edited splat. Its renders are scored."),
     ] = None,
 ) -> dict[str, Any]:
     """Score how well edited views agree, and how much of an edit they are, as JSON."""
     if out:
         require_unused(out)
+    if steps and not held_out and matcher != "depth":
+        raise MVEditError(
+            f"With --no-held-out and --matcher {matcher}, no splat is trained. Leave out --steps."
+        )
     host = terminal_host()
     settings = EvaluationSettings(
         held_out=held_out,

@@ -9,7 +9,7 @@ from ..imaging.operations import psnr
 from ..imaging.perceptual import Perceptual
 from ..splats.gaussians import Gaussians
 from ..splats.optim.losses import ssim
-from ..splats.render.rasterisers import render
+from .renders import renders_and_targets
 
 EVERY = 8
 
@@ -24,10 +24,7 @@ def split(views: Views) -> tuple[Views, Views]:
 
 def render_scores(splat: Gaussians, views: Views, host: Host) -> dict[str, float]:
     lpips, rows = Perceptual(host), []
-    for canvas, view in zip(render(splat, views.cameras, host), views, strict=True):
-        layers = view.layers()
-        target, image = layers.image, layers.on_background(canvas[:3], canvas[3:])
-        image = target.lerp(image, layers.product(layers.training_weight))
+    for image, target in renders_and_targets(splat, views, host):
         distance = lpips(image[None], target[None])
         rows.append((psnr((image - target) ** 2), float(ssim(image, target)), float(distance)))
     return dict(zip(("psnr", "ssim", "lpips"), map(fmean, zip(*rows, strict=True)), strict=True))

@@ -28,6 +28,10 @@ def warp_psnr(sets: list[Views], correspondences: Correspondences) -> list[float
     return [fmean(pairs) if pairs else None for pairs in scores]
 
 
+def sharpness(image: Tensor) -> float:  # [3, H, W]
+    return float((image - box_blur(image, 1)).abs().mean())
+
+
 def edit_metrics(photos: Views, edited: Views) -> dict[str, float]:
     """Doing nothing, a flat tint and blur all look consistent. These three tell them apart."""
     rows = []
@@ -36,7 +40,7 @@ def edit_metrics(photos: Views, edited: Views) -> dict[str, float]:
         colours, wanted = photo.flatten(1).T.double(), edit.flatten(1).T.double()
         tint = fit_affine(colours, wanted)
         tinted = colours @ tint[:3] + tint[3]
-        residuals = (edit - photo, wanted - tinted, edit - box_blur(edit, 1))
-        rows.append([float(residual.abs().mean()) for residual in residuals])
+        strength, structure = (edit - photo).abs().mean(), (wanted - tinted).abs().mean()
+        rows.append([float(strength), float(structure), sharpness(edit)])
     means = torch.tensor(rows).mean(0).tolist()
     return dict(zip(("strength", "structure", "sharpness"), means, strict=True))

@@ -15,7 +15,7 @@ from ..imaging.perceptual import LPIPS_NEEDS
 from ..matching.match_set import Matches
 from ..runtime.models import CLIP, DINOV2_SMALL
 from ..runtime.needs import Needs
-from ..splats.align.check import aligned_to_splat
+from ..splats.align.check import require_transform
 from ..splats.gaussians import Gaussians
 from ..splats.render.rasterisers import render
 from ..splats.training import train_splat
@@ -23,6 +23,7 @@ from .charts import heat_map
 from .features import ClipScores, FeatureDistance, Likeness
 from .held_out import render_scores, split
 from .pixels import edit_metrics, warp_psnr
+from .renders import appearance_scores
 
 VERSION = 1
 _LABELS = {
@@ -31,9 +32,13 @@ _LABELS = {
     "strength": "Strength",
     "structure": "Structure",
     "sharpness": "Sharpness",
-    "psnr": "Held-out PSNR, dB",
-    "ssim": "Held-out SSIM",
-    "lpips": "Held-out LPIPS",
+    "held_out.psnr": "Held-out PSNR, dB",
+    "held_out.ssim": "Held-out SSIM",
+    "held_out.lpips": "Held-out LPIPS",
+    "held_out.likeness": "Held-out likeness",
+    "held_out.sharpness": "Held-out sharpness",
+    "splat.likeness": "Likeness of the splat",
+    "splat.sharpness": "Sharpness of the splat",
     "clip_dir": "CLIP direction",
     "clip_sim": "CLIP text similarity",
     "clip_image": "CLIP image similarity",
@@ -44,7 +49,7 @@ _LABELS = {
 class EvaluationSettings:
     held_out: bool = True  # trains two splats
     steps: int | None = None  # of each; None suits the machine
-    features: bool = True  # DINOv2's
+    features: bool = True  # DINOv2's: the feature distance, and the likeness of renders
     source_caption: str = ""  # with both captions, CLIP's scores are added
     target_caption: str = ""
 
@@ -79,9 +84,15 @@ class Evaluator:
     def __call__(
         self, edited: Views, matches: Matches, splat: Gaussians | None = None
     ) -> dict[str, Any]:
-        """`matches` are those of the unedited photos. Given the edited splat, CLIP sees renders."""
+        """`matches` are those of the unedited photos. `splat` is the edited one.
+
+        Its renders are scored against the edits, and CLIP sees them in place of the edits.
+        """
         photos, host = matches.views, self.host
         matches.require_for(edited)
+        aligned = edited
+        if splat is not None:  # first, since a splat of another scene is refused
+            aligned = edited.transformed(require_transform(splat, photos, host))
         try:
             indices = host.progress.track("Scoring", range(len(photos)))
             rows = [self._row(edited, matches, index) for index in indices]
@@ -94,20 +105,23 @@ class Evaluator:
                 values = [row[prefix + score] for row in rows if row[prefix + score] is not None]
                 report[name][score] = fmean(values) if values else None
             if self.settings.held_out:
-                kept, held = split(views)
-                trained = train_splat(kept, host, self.settings.steps)
-                report[name]["held_out"] = render_scores(trained, held, host)
+                report[name]["held_out"] = self._held_out(views)
+        if splat is not None:
+            report["edited"]["splat"] = appearance_scores(splat, aligned, host, self.likeness)
         if self.clip:
             shown = (view.image() for view in edited)
             if splat is not None:
-                shown = (
-                    c[:3]
-                    for c in render(splat, aligned_to_splat(splat, photos, host).cameras, host)
-                )
+                shown = (canvas[:3] for canvas in render(splat, aligned.cameras, host))
             report["edited"] |= self.clip(
                 zip((view.image() for view in photos), shown, strict=True)
             )
         return report | {"views": rows}
+
+    def _held_out(self, views: Views) -> dict[str, float | None]:
+        kept, held = split(views)
+        trained = train_splat(kept, self.host, self.settings.steps)
+        appearance = appearance_scores(trained, held, self.host, self.likeness)
+        return {**render_scores(trained, held, self.host), **appearance}
 
     def _row(self, edited: Views, matches: Matches, index: int) -> dict[str, Any]:
         photos, other = matches.views, matches.partner(index)
@@ -129,14 +143,21 @@ class Evaluator:
 
 def in_words(report: dict[str, Any]) -> str:
     """A line for each score of the edit, with that of the photos beside it."""
-    edited, photos = report["edited"], report["unedited"]
-    edited, photos = edited | edited.get("held_out", {}), photos | photos.get("held_out", {})
+    edited, photos = _flattened(report["edited"]), _flattened(report["unedited"])
     lines = []
     for score, label in _LABELS.items():
         if edited.get(score) is not None:
             beside = "" if photos.get(score) is None else f" (photos: {photos[score]:.3g})"
             lines.append(f"{label}: {edited[score]:.3g}{beside}")
     return "\n".join(lines)
+
+
+def _flattened(scores: dict[str, Any]) -> dict[str, Any]:
+    """With the scores of each group under names such as "held_out.psnr"."""
+    flat = dict(scores)
+    for group in ("held_out", "splat"):
+        flat |= {f"{group}.{name}": value for name, value in scores.get(group, {}).items()}
+    return flat
 
 
 def heat_maps(edited: Views, matches: Matches, host: Host) -> Iterator[Tensor]:  # [3, H, W] each
