@@ -25,6 +25,7 @@ class Densifier:
     ) -> None:
         self.only_adds = only_adds  # keeps every Gaussian in its place
         self.start, self.stop = min(500, steps // 10), steps // 2
+        self.every = min(_EVERY, self.stop)  # a short schedule still refines once
         self.extent, self.budget, self.generator = extent, budget, generator
         self.sums = torch.zeros(2, 1)  # [2, N] gradients and sightings since the last refinement
 
@@ -36,7 +37,7 @@ class Densifier:
             return
         gradient = gradient.view(-1, 2) * gradient.new_tensor([camera.width, camera.height]) / 2
         self.sums = self.sums.to(gradient) + torch.stack([gradient.norm(dim=1), rendering.visible])
-        if done >= self.start and done % _EVERY == 0:
+        if done >= self.start and done % self.every == 0:
             self._refine(done, optimiser, self.sums[0] / self.sums[1].clamp(min=1))
             self.sums = torch.zeros(2, 1)
         if done % _RESET_EVERY == 0 and not self.only_adds:
@@ -50,7 +51,7 @@ class Densifier:
             keep &= size <= _HUGE
         keep |= self.only_adds
         # The room left is shared among the refinements to come; the steepest gradients get it.
-        room = max(0, self.budget - int(keep.sum())) // ((self.stop - done) // _EVERY + 1)
+        room = max(0, self.budget - int(keep.sum())) // ((self.stop - done) // self.every + 1)
         steepest = (gradients * (keep & ~optimiser.fixed)).topk(min(room, len(g)))
         chosen = steepest.indices[steepest.values > _GRADIENT]
         cloned, split = chosen[size[chosen] <= _SMALL], chosen[size[chosen] > _SMALL]
