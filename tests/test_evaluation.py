@@ -11,6 +11,7 @@ from scenes import repainted, similarity, transformed
 from mvedit_core.capture.edits import load_edits
 from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.cli.scoring import evaluate
 from mvedit_core.errors import MVEditError
 from mvedit_core.evaluation.charts import plot
 from mvedit_core.evaluation.features import ClipScores, Likeness
@@ -93,6 +94,11 @@ def test_held_out_likeness_falls_when_the_held_out_edit_is_unlike_the_rest(
     lines = in_words(report).splitlines()
     assert f"Held-out likeness: {ours['likeness']:.3g} (photos: {theirs['likeness']:.3g})" in lines
     assert any(line.startswith(f"Sharpness: {report['edited']['sharpness']:.3g}") for line in lines)
+
+
+def test_steps_that_would_train_nothing_are_refused(tmp_path):
+    with pytest.raises(MVEditError, match="Leave out --steps"):
+        evaluate(tmp_path, tmp_path, matcher="flow", held_out=False, steps=300)
 
 
 def test_a_view_that_overlaps_none_has_no_score_and_any_name_can_be_plotted(
