@@ -148,8 +148,16 @@ class _Job:
             cameras = aligned_to_splat(self.base, self.views, host).cameras
         with staged(out) as draft:
             with self.timed("output"):
-                write_results(sets, splat, cameras, draft, host, settings.full_size)
-                found = findings(sets, guiding)
+                found = findings(sets, guiding) | write_results(
+                    sets,
+                    splat,
+                    cameras,
+                    draft,
+                    host,
+                    settings.full_size,
+                    original=self.base if self.plan.fit == "finetune" else None,
+                    matches=matches,
+                )
             return self._report(draft, found)
 
     def _edit(self, views: Views) -> dict[str, Views]:

@@ -1,5 +1,6 @@
 """Images that show where edited views disagree."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from torch import Tensor
 from ..capture.views import Views
 from ..imaging.operations import box_blur
 from ..matching.match_set import Matches
+from ..output.lettering import legible
 from .pixels import SURE, warp_error
 
 _FULL_SCALE = 0.25  # of the error, as a root mean square
-_NAMED = 3
+_NAMED, _NAME_SIZE = 3, 8
 
 
 def error_heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [4, H, W], with alpha
@@ -49,12 +51,14 @@ def plot(rows: list[dict[str, Any]]) -> Tensor:  # [3, H, W]
     axes.plot(edited, ".-", label="Edited")
     for rank, index in enumerate(np.argsort(edited - unedited)[:_NAMED]):
         place = (float(index), float(edited[index]))
+        name, font = legible(rows[index]["name"], _NAME_SIZE)
         axes.annotate(
-            rows[index]["name"],
+            name,
             place,
             (6, 10 * rank),
             textcoords="offset points",
-            fontsize=8,
+            font=Path(font.path),
+            fontsize=_NAME_SIZE,
             parse_math=False,
         )
     axes.legend()

@@ -1,47 +1,68 @@
 """The files of an output folder, and the findings in its report."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ..capture.camera import Camera
-from ..capture.views import Views, evenly
+from ..capture.views import Views
 from ..capture.writing import write_capture
 from ..editing.coverage import coverage
 from ..evaluation import edit_metrics, warp_psnr
+from ..evaluation.error_maps import MatchComparison, SplatComparison
+from ..evaluation.regions import Region, worst_regions
 from ..host import Host
 from ..imaging.files import save_picture
 from ..matching.match_set import Matches
 from ..splats.files import write_splat
 from ..splats.gaussians import Gaussians
-from ..splats.render.rasterisers import render
-from .showcase import labelled, write_flythrough, write_sheet
-
-_SHEET_COLUMNS = 6
+from .sheet import write_job_sheet
+from .showcase import COLUMNS, labelled, write_flythrough, write_sheet
 
 
 def write_results(
-    sets: dict[str, Views],  # the last is the result
+    sets: dict[str, Views],  # the photos first, and the result last
     splat: Gaussians | None,
     cameras: list[Camera],  # in the splat's frame
     folder: Path,
     host: Host,
     full_size: bool,
-) -> None:
-    edited = list(sets.values())[-1]
+    *,
+    original: Gaussians | None = None,  # the splat before the edit
+    matches: Matches | None = None,  # of the photos, to find the worst regions with no splat
+) -> dict[str, Any]:
+    """Returns what the report says of the regions that the sheet shows."""
+    photos, *_, edited = sets.values()
     write_capture(edited, folder, host.progress, full_size)
-    shown = evenly(len(edited), _SHEET_COLUMNS)
-    rows: dict[str, Iterable[Tensor]] = {
-        name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
-    }
     if splat is not None:
         write_splat(splat, folder / "splat.ply")
         write_flythrough(splat, cameras, folder / "flythrough.mp4", host)
-        canvases = render(splat, [cameras[index] for index in shown], host)
-        rows["Edited splat"] = [canvas[:3] for canvas in canvases]
-    write_sheet(rows, folder / "sheet.jpg")
+        comparison = SplatComparison(splat, cameras, photos, edited, host, original)
+        regions = worst_regions(comparison, cameras)
+    else:
+        regions = _worst_between_views(edited, matches, host)
+    write_job_sheet(sets, splat, cameras, regions, folder / "sheet.jpg", host)
+    return {"worst_regions": [_described(region, edited) for region in regions]}
+
+
+def _worst_between_views(edited: Views, matches: Matches | None, host: Host) -> list[Region]:
+    """By pairs that have been matched already, so that no matcher has to run again."""
+    if matches is None:
+        return []
+    planned = [(step.view, other) for step in matches.plan() for other in step.neighbours]
+    try:
+        return worst_regions(MatchComparison(matches, planned, edited, host), edited.cameras)
+    finally:
+        matches.matcher.release()
+
+
+def _described(region: Region, edited: Views) -> dict[str, Any]:
+    view = edited[region.view]
+    return {
+        "view": view.name,
+        "box": list(region.box),
+        "view_size": [view.camera.width, view.camera.height],
+        "score": round(region.score, 2),
+    }
 
 
 def write_tries(tries: Views, seeds: range, folder: Path) -> dict[str, Any]:
@@ -49,8 +70,8 @@ def write_tries(tries: Views, seeds: range, folder: Path) -> dict[str, Any]:
     for view, seed in zip(tries, seeds, strict=True):
         save_picture(view.image(), folder / f"seed_{seed}.png")
         pictures.append(labelled(view.image(), f"seed {seed}"))
-    starts = range(0, len(seeds), _SHEET_COLUMNS)
-    rows = {f"From seed {seeds[at]}": pictures[at : at + _SHEET_COLUMNS] for at in starts}
+    starts = range(0, len(seeds), COLUMNS)
+    rows = {f"From seed {seeds[at]}": pictures[at : at + COLUMNS] for at in starts}
     write_sheet(rows, folder / "sheet.jpg")
     return {"tried_view": tries[0].name, "seeds": list(seeds)}
 

@@ -1,6 +1,6 @@
 """The images that show a result: a contact sheet and a fly-through."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -12,8 +12,12 @@ from ..host import Host
 from ..imaging.operations import from_pil, to_pil
 from ..splats.gaussians import Gaussians
 from ..splats.render.rasterisers import render
+from .lettering import legible, shortened
 
-_CELL, _GAP, _LABEL = 256, 4, 28
+CELL, COLUMNS = 256, 6
+_GAP, _LABEL, _CAPTION = 4, 28, 22  # in pixels; the last two are the heights of lines of text
+_LABEL_SIZE, _CAPTION_SIZE = 17, 13
+_BACKGROUND = "#1c1c1e"
 
 
 def labelled(image: Tensor, text: str) -> Tensor:  # [3, H, W]
@@ -23,20 +27,47 @@ def labelled(image: Tensor, text: str) -> Tensor:  # [3, H, W]
     return from_pil(picture)
 
 
-def write_sheet(rows: Mapping[str, Iterable[Tensor]], path: Path) -> None:  # images [3, H, W]
-    """One labelled row of images for each entry."""
+def table(
+    rows: Mapping[str, Iterable[Tensor]],  # images [3, H, W]
+    columns: Sequence[str] = (),
+) -> Image.Image:
+    """One labelled row of images for each entry. Each image has its column's name above it."""
     cells = [
-        [ImageOps.contain(to_pil(image), (_CELL, _CELL)) for image in row] for row in rows.values()
+        [ImageOps.contain(to_pil(image), (CELL, CELL)) for image in row] for row in rows.values()
     ]
+    above = _LABEL + (_CAPTION if columns else 0)
     width = max(cell.width for row in cells for cell in row) + _GAP
-    height = max(cell.height for row in cells for cell in row) + _GAP + _LABEL
-    sheet = Image.new("RGB", (width * max(map(len, cells)) + _GAP, height * len(rows)), "#1c1c1e")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(17)
+    height = max(cell.height for row in cells for cell in row) + _GAP + above
+    sheet = Image.new("RGB", (width * max(map(len, cells)) + _GAP, height * len(rows)), _BACKGROUND)
+    draw = ImageDraw.Draw(sheet)
+
+    def write(text: str, left: int, top: int, room: int, size: int, colour: str) -> None:
+        text, font = legible(text, size)
+        draw.text((left + _GAP, top), shortened(text, font, room - 2 * _GAP), colour, font)
+
     for line, (label, row) in enumerate(zip(rows, cells, strict=True)):
-        draw.text((2 * _GAP, line * height + _GAP), label, "white", font)
+        top = line * height
+        write(label, _GAP, top + _GAP, sheet.width - _GAP, _LABEL_SIZE, "white")
         for column, cell in enumerate(row):
-            sheet.paste(cell, (_GAP + column * width, line * height + _LABEL))
+            left = _GAP + column * width
+            sheet.paste(cell, (left, top + above))
+            if columns:
+                write(columns[column], left, top + _LABEL, width, _CAPTION_SIZE, "lightgrey")
+    return sheet
+
+
+def write_tables(tables: Sequence[Image.Image], path: Path) -> None:
+    """One below the other."""
+    size = max(each.width for each in tables), sum(each.height for each in tables)
+    sheet, top = Image.new("RGB", size, _BACKGROUND), 0
+    for each in tables:
+        sheet.paste(each, (0, top))
+        top += each.height
     sheet.save(path, "JPEG", quality=92)
+
+
+def write_sheet(rows: Mapping[str, Iterable[Tensor]], path: Path) -> None:  # images [3, H, W]
+    write_tables([table(rows)], path)
 
 
 def write_flythrough(
