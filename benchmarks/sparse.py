@@ -9,7 +9,6 @@ from scenes import agreement, mean_psnr
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.points import Points
-from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.practice.networks import INSTRUCTIONS
@@ -18,6 +17,7 @@ from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.output.showcase import write_sheet
 from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import STEPS, camera_path, filled_views
+from mvedit_core.sparse.training import mostly_photos
 from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.training import train_splat
 
@@ -66,7 +66,8 @@ def main(
         )
         dense, drawing = timed(lambda v: filled_views(camera_path(v, matches, host), host), views)
         held = list(range(8, len(dense), 8))
-        splat, training = timed(train_splat, dense.without(held), host, steps)
+        kept = mostly_photos(dense.without(held), len(photos))
+        splat, training = timed(train_splat, kept, host, steps)
         row(
             name,
             editing,
@@ -76,9 +77,13 @@ def main(
             "" if settings else mean_psnr(splat, true),
         )
         rows[name] = [canvas[:3] for canvas in render(splat, true.cameras, host)]
-    plain: Views = replace(photos, points=dense.points)
-    splat, training = timed(train_splat, plain, host, steps)
-    row("The four photos alone, from the same points", "", "", training, "", mean_psnr(splat, true))
+    unedited = filled_views(camera_path(photos, matches, host), host)
+    for name, views in {
+        "The photos, with each frame trained on as often as a photo": unedited,
+        "The four photos alone, from the same points": replace(photos, points=unedited.points),
+    }.items():
+        splat, training = timed(train_splat, views, host, steps)
+        row(name, "", "", training, "", mean_psnr(splat, true))
     if sheet:
         write_sheet(rows | {"true": [view.image() for view in true]}, sheet)
 

@@ -82,8 +82,8 @@ class FillHoles(io.ComfyNode):
             node_id="MVEditFillHoles",
             display_name="Fill Holes",
             category=CATEGORY,
-            description="Inpaints the holes with the surrounding colours. Use it if you "
-            "have no video model.",
+            description="Inpaints the holes with the surrounding colours. To get only the "
+            "splat, link the matches to Train Splat instead.",
             inputs=[
                 io.Image.Input("renders", tooltip="From Render Path Between Views."),
                 io.Mask.Input("holes", tooltip="From Render Path Between Views."),

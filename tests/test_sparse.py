@@ -13,7 +13,7 @@ from scenes import agreement, mean_psnr, repainted
 
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
-from mvedit_core.capture.views import View, Views
+from mvedit_core.capture.views import View, Views, with_points
 from mvedit_core.capture.writing import write_capture
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
@@ -25,7 +25,10 @@ from mvedit_core.runtime.cache import Scratch
 from mvedit_core.runtime.progress import Progress
 from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import camera_path, filled_views, located_views
+from mvedit_core.sparse.training import train_sparse
+from mvedit_core.sparse.triangulation import with_depth
 from mvedit_core.splats.files import read_splat
+from mvedit_core.splats.training import train_splat
 
 
 def photographed(cameras, host):
@@ -78,6 +81,15 @@ def test_the_depth_and_the_frames_are_near_the_truth_and_holes_weigh_less(path, 
     )
     with pytest.raises(MVEditError, match="do not fit the path"):
         filled_views(path, host, [frame.image()] * 12)
+
+
+def test_the_built_in_frames_make_a_better_splat_than_the_photos_alone(host):
+    cameras = orbit(48, 96)[20:27]
+    photos, between = photographed(cameras[::2], host), photographed(cameras[1::2], host)
+    matches = match_by_flow(photos, host)
+    alone = train_splat(with_points(with_depth(photos, matches, host)), host, 600)
+    with_frames = train_sparse(photos, matches, host, 600)
+    assert mean_psnr(with_frames, between) > mean_psnr(alone, between) + 0.3
 
 
 def test_frames_with_unknown_cameras_are_placed(path, host):
