@@ -9,8 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from .capture.views import Views
 from .editing import edit_views, harmonize_views
+from .editing.second_round import second_round
 from .editing.trying import try_seeds
 from .editors.loading import load_sampler
 from .guidance.sampling import Editor
@@ -43,6 +46,8 @@ class Artwork:
     anchors: Views | None = None
     drafts: Views | None = None  # edited one by one, and to be harmonized
     hints: dict[str, Hints] = field(default_factory=dict)  # of a selection, by the view's name
+    # By a view's name, [1, H, W]: the region that its draft decides.
+    preferred: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Stopwatch:
@@ -94,7 +99,11 @@ class _Job:
     ) -> None:
         """Whatever can be refused is refused here, before the first long stage."""
         self.plan = plan_job(
-            settings, photos=len(photos), has_splat=splat is not None, selects=bool(artwork.hints)
+            settings,
+            photos=len(photos),
+            has_splat=splat is not None,
+            selects=bool(artwork.hints),
+            harmonizes=bool(artwork.drafts),
         )
         self.settings = settings = self.plan.settings
         self.host, self.timed, self.artwork, self.given = host, timed, artwork, splat
@@ -104,7 +113,7 @@ class _Job:
         if splat is not None:
             with timed("aligning"):
                 photos = replace(photos, splat_transforms=(require_transform(splat, photos, host),))
-        marked = [view for view in photos if view.name in artwork.hints]
+        marked = [view for view in photos if view.name in artwork.hints | artwork.preferred]
         self.photos = photos
         self.views = photos.covering(settings.max_views, Views((*(artwork.anchors or ()), *marked)))
         with timed("models"):
@@ -169,24 +178,22 @@ class _Job:
                 sets["edited alone"] = edit_views(
                     views, None, self.sampler, host, off, settings.seed
                 )
+        base = self.base if self.plan.finds_consensus or settings.second_round else None
+        matches, sampler, guidance = self.matches, self.sampler, settings.guidance
         with self.timed("editing"):
-            if artwork.drafts and self.matches:
+            if artwork.drafts and matches:
                 drafts = artwork.drafts.among(views)
                 if (len(drafts), drafts.long_side) == (len(views), views.long_side):
                     sets["edited alone"] = drafts
-                edited = harmonize_views(
-                    views, self.matches, drafts, host, settings.guidance, artwork.anchors
-                )
+                given = (views, matches, drafts, host, guidance, artwork.anchors)
+                edited = harmonize_views(*given, splat=base, preferred=artwork.preferred)
             else:
                 edited = edit_views(
-                    views,
-                    self.matches,
-                    self.sampler,
-                    host,
-                    settings.guidance,
-                    settings.seed,
-                    artwork.anchors,
+                    views, matches, sampler, host, guidance, settings.seed, artwork.anchors
                 )
+        if settings.second_round and matches and sampler and base:
+            with self.timed("second round"):
+                edited = second_round(edited, matches, base, sampler, host, guidance, settings.seed)
         return sets | {"edited consistently" if self.plan.is_guided else "edited alone": edited}
 
     def _fit(self, edited: Views) -> Gaussians | None:

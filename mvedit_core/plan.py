@@ -6,6 +6,7 @@ The command, the library and a batch on a ComfyUI server all follow this plan.
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from .editing.second_round import require_second_round
 from .editors import turbo
 from .editors.ip2p import DEFAULT_MODEL
 from .editors.loading import model_needs, require_prompt
@@ -38,6 +39,7 @@ class JobSettings:
     sparse: bool | None = None  # train from scratch, on views made in between; None if few
     tries: int = 0  # above 0, only the first key view is edited, with so many seeds
     full_size: bool = False  # save the views at the photos' own resolution
+    second_round: bool = False  # the model cleans renders of the edited splat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,7 @@ class JobPlan:
     fit: Literal["finetune", "sparse"] | None  # how the splat is made; None if there is to be none
     needs_cameras: bool
     selects: bool
+    finds_consensus: bool  # edits are harmonized, and there is a splat to fit to them
 
     def needs(self) -> Needs:
         """Check the prompt, and list the libraries and the weights."""
@@ -57,7 +60,7 @@ class JobPlan:
             needs += model_needs(settings.model)
         if self.matcher:
             needs += matcher_needs(self.matcher, settings.scene)
-        if settings.guidance.reshape:
+        if settings.guidance.reshape and not self.finds_consensus:
             needs += FLOW_NEEDS
         if self.selects:
             needs += SAM_NEEDS
@@ -66,6 +69,8 @@ class JobPlan:
     @property
     def _uses_lpips(self) -> bool:
         settings = self.settings
+        if self.finds_consensus and settings.sparse is not None:
+            return True
         surely_finetunes = self.fit == "finetune" and settings.sparse is not None
         if surely_finetunes and (settings.finetune.schedule == "paper" or not self.is_guided):
             return True
@@ -82,6 +87,7 @@ def plan_job(
     photos: int | None,  # how many; None before they are loaded
     has_splat: bool,
     selects: bool = False,  # a selection is to be carried from one view to the others
+    harmonizes: bool = False,
 ) -> JobPlan:
     sparse = settings.sparse
     if has_splat and sparse:
@@ -96,6 +102,9 @@ def plan_job(
     if settings.finetune.epochs and not settings.tries:
         fit = "sparse" if sparse else "finetune"
     is_guided = not (settings.guidance.is_off and settings.model)
+    has_base = has_splat or fit == "finetune" or matcher == "depth"
+    if settings.second_round:
+        _require_second_round(settings, fit)
     return JobPlan(
         settings=replace(settings, sparse=sparse, matcher=matcher),
         is_guided=is_guided,
@@ -103,4 +112,16 @@ def plan_job(
         fit=fit,
         needs_cameras=needs_cameras,
         selects=selects,
+        finds_consensus=harmonizes and has_base,
     )
+
+
+def _require_second_round(settings: JobSettings, fit: str | None) -> None:
+    if settings.model in {None, turbo.NAME}:
+        raise MVEditError("A second round needs a prompt, and a model that runs in several steps.")
+    if fit != "finetune":
+        raise MVEditError(
+            "A second round cleans renders of the fine-tuned splat. So it cannot be used with "
+            "0 epochs, with tries, or in sparse mode."
+        )
+    require_second_round(settings.guidance)

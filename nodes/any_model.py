@@ -141,6 +141,7 @@ class Sampler(io.ComfyNode):
                 ),
                 w.tries(),
                 w.reshape(),
+                w.second_round(),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -171,7 +172,7 @@ class Sampler(io.ComfyNode):
         )
         return edit_or_try(
             choice.views, choice.matches, StockEditor(samplers), settings, first["seed"],
-            choice.anchors, first.get("tries", 0),
+            choice.anchors, first.get("tries", 0), first.get("second_round"),
         )  # fmt: skip
 
 

@@ -1,12 +1,13 @@
 """Nodes for images that were painted or edited elsewhere. None of them needs a model."""
 
 import torch
-from comfy_api.latest import io, ui
+from comfy_api.latest import Types, io, ui
 
 from ..mvedit_core.capture.edits import load_edits, with_edits
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.editing import edit_views, harmonize_views
 from ..mvedit_core.editing.coverage import coverage, in_words
+from ..mvedit_core.editing.preferring import parse_preferred
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.match_set import Matches
@@ -14,7 +15,7 @@ from .adapters.host import comfy_host
 from .support import folders
 from .support import widgets as w
 from .support.checks import Checked
-from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, masks_of, pictures_in
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, masks_of, pictures_in
 
 
 class PickViews(io.ComfyNode):
@@ -173,6 +174,19 @@ class Harmonize(Checked, io.ComfyNode):
                 w.consistency(),
                 w.anchors(),
                 w.reshape(),
+                io.Splat.Input(
+                    "splat",
+                    optional=True,
+                    tooltip="The unedited splat. Link it if the matches are not from Match Views "
+                    "(Depth). Without a splat, edits that moved outlines can look patchy.",
+                ),
+                io.String.Input(
+                    "prefer",
+                    default="",
+                    optional=True,
+                    tooltip="Take a region from one view's edit. Give the view, and a box as left, "
+                    "top, right, bottom, such as 13: 20%,10%,60%,50%. Put ; between regions.",
+                ),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -186,11 +200,13 @@ class Harmonize(Checked, io.ComfyNode):
         consistency: float,
         anchors: Views | None = None,
         reshape: bool = False,
+        splat: Types.SPLAT | None = None,
+        prefer: str = "",
     ) -> io.NodeOutput:
         settings = GuidanceSettings(consistency=consistency, reshape=reshape)
-        return io.NodeOutput(
-            harmonize_views(views, matches, edits, comfy_host(), settings, anchors)
-        )
+        base, preferred = splat and from_splat(splat), parse_preferred(prefer, views)
+        given = (views, matches, edits, comfy_host(), settings, anchors)
+        return io.NodeOutput(harmonize_views(*given, splat=base, preferred=preferred))
 
 
 NODES = [PickViews, ImagesToEdits, LoadEdits, Follow, Harmonize]

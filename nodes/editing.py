@@ -2,11 +2,12 @@
 
 from typing import Any, get_args
 
-from comfy_api.latest import io, ui
+from comfy_api.latest import Types, io, ui
 from comfy_execution.graph_utils import ExecutionBlocker
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.editing import edit_views
+from ..mvedit_core.editing.second_round import require_second_round, second_round
 from ..mvedit_core.editing.trying import try_seeds
 from ..mvedit_core.editors.practice.networks import INSTRUCTIONS
 from ..mvedit_core.editors.three_way import SamplerSettings
@@ -21,7 +22,7 @@ from .adapters.ip2p import ComfySampler, Noise
 from .adapters.practice import load_practice_editor
 from .support import widgets as w
 from .support.checks import PromptChecked
-from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, to_batch
+from .support.sockets import CATEGORY, MatchesSocket, ViewsSocket, from_splat, to_batch
 
 PaperSocket = io.Custom("MVEDIT_PAPER_SETTINGS")
 
@@ -34,11 +35,17 @@ def edit_or_try(
     seed: int,
     anchors: Views | None,
     tries: int,
+    base: Types.SPLAT | None = None,  # for a second round
 ) -> io.NodeOutput:
     """Tries are shown on the node, and nothing after it runs."""
     host, seeds = comfy_host(previews=not tries), range(seed, seed + tries)
+    if base:
+        require_second_round(settings)
     if not tries:
-        return io.NodeOutput(edit_views(views, matches, editor, host, settings, seed, anchors))
+        edited = edit_views(views, matches, editor, host, settings, seed, anchors)
+        if base and matches:
+            edited = second_round(edited, matches, from_splat(base), editor, host, settings, seed)
+        return io.NodeOutput(edited)
     if anchors:
         raise MVEditError(
             "Seeds cannot be previewed with anchors, which already set the "
@@ -134,6 +141,7 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
                     "command to repeat a result of the mvedit command with the same "
                     "seed.",
                 ),
+                w.second_round(),
             ],
             outputs=[ViewsSocket.Output("views")],
         )
@@ -160,6 +168,7 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
         tries: int = 0,
         reshape: bool = False,
         noise: Noise = "ComfyUI",
+        second_round: Types.SPLAT | None = None,
     ) -> io.NodeOutput:
         sampling = SamplerSettings(steps=steps, text_scale=text_scale, image_scale=image_scale)
         sampler = ComfySampler(model, clip, vae, prompt, sampling, guidance == "paper", noise)
@@ -171,7 +180,7 @@ class GuidedIP2PSampler(PromptChecked, io.ComfyNode):
             paper=paper,
             reshape=reshape,
         )
-        return edit_or_try(views, matches, sampler, settings, seed, anchors, tries)
+        return edit_or_try(views, matches, sampler, settings, seed, anchors, tries, second_round)
 
 
 class PaperGuidance(io.ComfyNode):

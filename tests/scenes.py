@@ -9,9 +9,10 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from mvedit_core.evaluation import warp_psnr
+from mvedit_core.evaluation.pixels import SURE
 from mvedit_core.garden.scene import exact_depth, exact_match
 from mvedit_core.host import Host
-from mvedit_core.imaging.operations import psnr
+from mvedit_core.imaging.operations import pixel_centres, psnr, sample
 from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.render.rasterisers import render
 
@@ -101,3 +102,30 @@ def share_painted(photo, edit, colour):
     """[1, H, W]: how far each pixel has gone toward the colour."""
     towards = colour - photo.image()
     return ((edit.image() - photo.image()) * towards).sum(0, keepdim=True) / towards.square().sum(0)
+
+
+def match_errors(matches, pairs):
+    """In the garden: each confident match's error in pixels, and their share of the true ones."""
+    errors, found, true = [], 0, 0
+    for a, b in pairs:
+        here, there = matches.views[a].camera, matches.views[b].camera
+        match, truth = matches.between(a, b), exact_match(here, there)
+        half = torch.tensor([there.width, there.height]) / 2
+        errors.append(
+            ((match.warp_ab - truth.warp_ab) * half).norm(dim=-1)[match.confidence > SURE]
+        )
+        found += int(((match.confidence > SURE) & (truth.confidence > 0)).sum())
+        true += int((truth.confidence > 0).sum())
+    return torch.cat(errors), found / true
+
+
+def round_trips(matches, pairs):
+    """How far each matched pixel is from its start after going to the other view and back."""
+    misses = []
+    for a, b in pairs:
+        out, back, camera = matches.between(a, b), matches.between(b, a), matches.views[a].camera
+        ends = sample(back.warp_ab.movedim(-1, 0), out.warp_ab).movedim(0, -1)
+        ends = (ends + 1) / 2 * torch.tensor([camera.width, camera.height])
+        miss = (ends - pixel_centres(camera.width, camera.height)).norm(dim=-1)
+        misses.append(miss[out.confidence > 0])
+    return torch.cat(misses)

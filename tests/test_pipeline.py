@@ -24,6 +24,7 @@ from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats import finetuning
 from mvedit_core.splats.files import read_splat
 from mvedit_core.splats.finetuning import FinetuneSettings
+from mvedit_core.splats.optim import losses, refitting
 from mvedit_core.splats.render.rasterisers import render
 
 NO_SPLAT = FinetuneSettings(epochs=0)
@@ -108,12 +109,12 @@ def test_a_saved_output_is_fine_tuned_as_the_job_did_it(garden, garden_splat, ho
         guidance=GuidanceSettings(mode=mode),
         finetune=FinetuneSettings(epochs=1, geometry="free"),
     )
-    with patch.object(finetuning, "Fit", side_effect=finetuning.Fit) as spy:
+    with patch.object(refitting, "Fit", side_effect=refitting.Fit) as spy:
         run_job(garden, settings, tmp_path / "out", host, garden_splat)
         saved = load_views(read_capture(tmp_path / "out"), host)
         finetuning.finetune_splat(garden_splat, saved, host, settings.finetune)
     for call in spy.call_args_list:
-        assert (call.args[2].loss is finetuning.l1_and_ssim) == (mode == "fast")
+        assert (call.args[2].loss is losses.l1_and_ssim) == (mode == "fast")
     job, later = (call.args[1] for call in spy.call_args_list)
     for a, b in zip(job, later, strict=True):
         torch.testing.assert_close(

@@ -51,7 +51,9 @@ def _settings_of(cells: dict[str, str]) -> JobSettings:
     epochs = parsed(cells.get("epochs", str(FinetuneSettings.epochs)), int, "epochs")
     consistency = parsed(cells.get("consistency", "1"), float, "consistency")
     mode = cast(Mode, cells.get("guidance", GuidanceSettings.mode))
+    second_round = parsed(cells.pop("second_round", "false"), bool, "second_round")
     return JobSettings(
+        second_round=second_round,
         model=cells.pop("model", CHECKPOINT),
         matcher=cast(MatcherName | None, matcher),
         sparse=None if sparse is None else parsed(sparse, bool, "sparse"),
@@ -75,7 +77,8 @@ def usual_job(row: Row, count_photos: Callable[[str], int]) -> tuple[Graph, dict
         "save": _node("MVEditSaveCapture", views=edited),
     }
     matches = {"matches": ["match", 0]} if plan.is_guided else {}
-    graph |= _editor_nodes(settings.model, {"views": views} | matches)
+    base = {"second_round": ["base", 0]} if settings.second_round else {}
+    graph |= _editor_nodes(settings.model, {"views": views} | matches | base)
     if plan.fit == "finetune":
         graph["tune"] = _node("SplatFinetune", splat=["base", 0], views=edited)
     else:  # nothing takes these, as in the command

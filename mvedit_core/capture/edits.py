@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
 from ..errors import MVEditError
 from ..host import Host
-from ..imaging.files import read_header
+from ..imaging.files import read_header, read_picture
+from ..imaging.operations import resize
 from ..imaging.placement import size_of
 from ..runtime.cache import Scratch
-from .camera import largest_size
+from .camera import Camera, largest_size
+from .folder import Folder
 from .formats.transforms import FILENAME
-from .loading import edit_layers, load_views, read_capture
+from .layers import Layers
+from .loading import LARGEST_PAINT, at_own_size, edit_layers, load_views, read_capture, stored_side
 from .picking import stem_of
 from .stored import Capture
-from .views import Views
+from .views import View, Views
 
 
 def is_output_folder(folder: Path) -> bool:
@@ -27,6 +31,11 @@ def is_output_folder(folder: Path) -> bool:
         cameras.is_file() and b'"mvedit":' in cameras.read_bytes()
     )
     return (folder / "images").is_dir() and is_ours
+
+
+def _root_of(folder: Path) -> Path:
+    """The images folder of an output stands for that output."""
+    return folder.parent if folder.name == "images" and is_output_folder(folder.parent) else folder
 
 
 def load_edits(
@@ -41,12 +50,16 @@ def load_edits(
             "A folder of edits goes with a capture that was loaded from disk. Save these views as "
             "a capture, and load that."
         )
-    root = folder.parent if folder.name == "images" and is_output_folder(folder.parent) else folder
+    root = _root_of(folder)
     edits = read_capture(root, host) if is_output_folder(root) else capture.with_pictures(folder)
-    size = min(size, max(max(read_header(photo.edit or photo.path)[0]) for photo in edits.photos))
+    size = min(size, max(map(stored_side, edits.photos)))
     if edits.has_cameras != capture.has_cameras:  # such as an edit of bare photos
         edits = capture.with_pictures(root / "images")
     found = {view.stem: view for view in load_views(edits, host, size)}
+    for photo in edits.photos:
+        if stored_side(photo) > size:
+            stem = stem_of(photo.name)
+            found[stem] = replace(found[stem], sharpest=partial(at_own_size, photo))
     kept = [photo for photo in capture.photos if stem_of(photo.name) in found]
     photos = load_views(replace(capture, photos=kept), host, size)
     pairs = [(photo, found[photo.stem]) for photo in photos]
@@ -72,6 +85,55 @@ def with_edits(views: Views, images: Sequence[Tensor], host: Host) -> Views:  # 
     for view, picture in zip(host.progress.track("Aligning", photos.items), images, strict=True):
         if size_of(picture) == batch:  # in which smaller views are padded
             picture = picture[:, : view.camera.height, : view.camera.width]
-        layers = edit_layers(picture.float().cpu(), view.image(), f"The edit of {view.name}")
-        edited.append(view.with_edit(*layers, scratch))
+        edited.append(_with_edit(view, picture.float().cpu(), scratch))
     return replace(photos, items=tuple(edited), unedited=photos, edit=None)
+
+
+def load_edits_of_renders(views: Views, folder: Path, host: Host) -> Views:
+    """For the views of a splat, which are in no capture. The folder holds images of their names."""
+    root = _root_of(folder)
+    if is_output_folder(root):
+        _require_same_cameras(views, root, host)
+    pictures = Folder(root / "images" if is_output_folder(root) else root)
+    files = {number: pictures.find_companion(view.name, "") for number, view in enumerate(views)}
+    paths = {number: pictures.files[file] for number, file in files.items() if file}
+    if not paths:
+        raise MVEditError(
+            f"{folder} holds no image named like a view of the splat, such as {views[0].name}. "
+            "Save the views with `mvedit convert SPLAT DIR`, and paint on those."
+        )
+    scratch, named = Scratch(host.temporary_folder), views.subset(list(paths))
+    numbers = host.progress.track("Aligning", list(paths))
+    items = tuple(_with_edit(views[n], _read_at_own_size(paths[n]), scratch) for n in numbers)
+    return replace(named, items=items, unedited=named, edit=None)
+
+
+def _read_at_own_size(path: Path) -> Tensor:  # [3 or 4, h, w]
+    capped = Camera.unknown(*read_header(path)[0]).capped(LARGEST_PAINT)
+    return read_picture(path, (capped.width, capped.height))
+
+
+def _require_same_cameras(views: Views, folder: Path, host: Host) -> None:
+    own = {view.stem: view.camera for view in views}
+    for photo in read_capture(folder, host).photos:
+        camera = own.get(stem_of(photo.name))
+        if not (camera and photo.camera.resized(camera.width, camera.height).is_like(camera)):
+            raise MVEditError(
+                f"The views in {folder} were made with other cameras. Use the same --up, "
+                "--max-views and other camera options as when you saved them."
+            )
+
+
+def _with_edit(view: View, picture: Tensor, scratch: Scratch) -> View:  # [3 or 4, h, w]
+    name, (width, height) = f"The edit of {view.name}", size_of(photo := view.image())
+    edited = view.with_edit(*edit_layers(picture, photo, name), scratch)
+    scale = min(LARGEST_PAINT, max(picture.shape[1:])) / max(width, height)
+    if scale <= 1:
+        return edited
+    stored = scratch.keep(f"large-{edited.key}", Layers(picture).to_bytes())
+
+    def sharpest() -> Layers:
+        large = resize(view.image(), round(scale * width), round(scale * height))
+        return Layers(edit_layers(stored()["image"] / 255, large, name)[0])
+
+    return replace(edited, sharpest=sharpest)

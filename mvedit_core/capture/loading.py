@@ -35,6 +35,7 @@ from .views import View, Views
 
 DEFAULT_SIZE = 512
 MIN_SIZE = 32
+LARGEST_PAINT = 2048  # pixels on the long side. Each painted one becomes a Gaussian
 CAMERA_SUFFIXES = (".json", ".npy")
 _COLMAP = "the COLMAP model"
 # Of those that a folder holds, the first is used.
@@ -124,6 +125,18 @@ def _loaded(photo: Photo, size: int, store: Store) -> View:
     view = replace(fresh, read_bytes=cached, original=original)
     cached()  # a damaged photo is reported now, and not minutes into the job
     return view
+
+
+def at_own_size(photo: Photo) -> Layers:
+    """Its edit at the edit's own resolution, up to LARGEST_PAINT pixels."""
+    side, camera = min(LARGEST_PAINT, stored_side(photo)), photo.camera
+    scale = side / max(camera.width, camera.height)
+    camera = camera.resized(round(scale * camera.width), round(scale * camera.height))
+    return _view(replace(photo, camera=camera), side).layers()
+
+
+def stored_side(photo: Photo) -> int:
+    return max(read_header(photo.edit or photo.path)[0])
 
 
 def _view(photo: Photo, size: int) -> View:

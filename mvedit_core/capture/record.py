@@ -18,7 +18,7 @@ class ViewRecord:
 class EditRecord:
     agree: bool  # the views were edited together, and not each alone
     reshaped: bool = False  # the edit may have added shapes that the photos lack
-    painted: tuple[str, ...] = ()  # if the edit is paint: the names of the views that were painted
+    painted: tuple[str, ...] = ()  # if the edit is paint: the stems of the views that were painted
     # By name, in the order of editing. Empty for views that were read from files.
     views: Mapping[str, ViewRecord] = field(default_factory=dict)
 

@@ -30,8 +30,8 @@ class View:
     read_bytes: Callable[[], Tensors]  # the layers as they are stored; see `layers`
     depth: Callable[[], Tensors] | None = None  # reads "depth" [H, W]; 0 where it is not known
     original: "Callable[[], View] | None" = None  # the photo, at its own resolution
-    # An edit that was made larger than the view, at that size: [3, h, w].
-    sharpest: Callable[[], Tensor] | None = None
+    # An edit that was made larger than the view, at that size.
+    sharpest: Callable[[], Layers] | None = None
 
     @classmethod
     def from_layers(cls, name: str, camera: Camera, layers: Layers, scratch: Scratch) -> "View":

@@ -4,8 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..capture.edits import load_edits_of_renders
 from ..capture.loading import DEFAULT_SIZE
 from ..capture.views import Views
+from ..editing.preferring import parse_preferred
 from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
 from ..garden.scene import garden_views
@@ -67,8 +69,7 @@ def edit(
     if is_bare:  # its views are renders of it, so its depth matches them exactly
         settings = replace(settings, matcher=settings.matcher or "depth")
     splat_file = source if is_bare else fitting.splat
-    selects = selection.has_points or selection.carry
-    plan = plan_job(settings, photos=None, has_splat=bool(splat_file), selects=selects)
+    plan = plan_job(settings, photos=None, has_splat=bool(splat_file), selects=selection.selects)
     plan.needs().require(host)
     with timed("loading"):
         splat = read_splat(splat_file, host) if splat_file else None
@@ -87,20 +88,32 @@ def harmonize(
     edited: o.Edited,
     out: o.Out,
     matching: o.MatchingOptions,
+    selection: o.SelectionOptions,
     fitting: o.SplatOptions,
     size: o.Size = DEFAULT_SIZE,
-    masks: o.Masks = None,
+    prefer: o.Prefer = "",
 ) -> dict[str, Any]:
     """Make views that were edited one by one agree, with no model, and fit the splat."""
     require_unused(out)
     timed, host, settings = Stopwatch(), terminal_host(), _settings(matching, fitting)
-    plan = plan_job(settings, photos=None, has_splat=bool(fitting.splat))
+    _require_masks(selection)
+    plan = plan_job(
+        settings,
+        photos=None,
+        has_splat=bool(fitting.splat),
+        selects=selection.selects,
+        harmonizes=True,
+    )
     plan.needs().require(host)
     with timed("loading"):
         splat = read_splat(fitting.splat, host) if fitting.splat else None
-        views = load(capture, size, fitting.splat, masks, plan.needs_cameras)
-        anchors = _anchors(matching.anchors, views, size)
-        artwork = Artwork(anchors=anchors, drafts=edits_in(edited, views.capture, size))
+        views = load(capture, size, fitting.splat, selection.masks, plan.needs_cameras)
+        artwork = Artwork(
+            preferred=parse_preferred(prefer, views),
+            hints=_hints(selection, views),
+            anchors=_anchors(matching.anchors, views, size),
+            drafts=edits_in(edited, views.capture, size),
+        )
     return {"out": str(out)} | run_job(views, settings, out, host, splat, timed, artwork)
 
 
@@ -111,6 +124,10 @@ def _require_fitting_options(
         raise MVEditError("--reroll needs --anchors, such as an earlier output, and --prompt.")
     if editor.tries and matching.anchors:
         raise MVEditError("--tries cannot be used with --anchors, which already set the look.")
+    _require_masks(selection)
+
+
+def _require_masks(selection: o.SelectionOptions) -> None:
     if selection.carry and not selection.masks:
         raise MVEditError("--carry needs --masks.")
 
@@ -143,6 +160,7 @@ def _with_model(
         seed=editor.seed,
         tries=editor.tries,
         compare=guiding.compare,
+        second_round=guiding.second_round,
         sampler=SamplerSettings(
             steps=1 if guiding.seed_steps else editor.steps,
             text_scale=editor.text_scale,
@@ -162,7 +180,11 @@ def _with_model(
 def _anchors(folder: Path | None, views: Views, size: int, reroll: str = "") -> Views | None:
     if folder is None:
         return None
-    return edits_in(folder, views.capture, size).among(views.without(views.numbers_of(reroll)))
+    if views.capture:
+        edits = edits_in(folder, views.capture, size)
+    else:
+        edits = load_edits_of_renders(views, folder, terminal_host())
+    return edits.among(views.without(views.numbers_of(reroll)))
 
 
 def _hints(selection: o.SelectionOptions, views: Views) -> dict[str, Hints]:

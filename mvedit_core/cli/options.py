@@ -56,6 +56,10 @@ _EDITS = _folder("Edited images named like the photos, or an output folder.")
 Edited = Annotated[Path, _EDITS]
 MaybeEdited = Annotated[Path | None, _EDITS]
 Anchors = Annotated[Path | None, _folder("Finished views. The other views are made to match them.")]
+Prefer = Annotated[
+    str,
+    Option(metavar="VIEW:L,T,R,B;...", help="Take what is in this box from this view's edit."),
+]
 Splat = Annotated[
     Path | None,
     Option(parser=existing, metavar="FILE", help="The capture's splat [default: train one]."),
@@ -118,7 +122,7 @@ class MatchingOptions:
         float, Option(min=0, max=1, help="0 leaves each view alone. 1 makes the views agree fully.")
     ] = GuidanceSettings.consistency
     reshape: Annotated[
-        bool, Option(help="For edits that change shapes: match the edits, and not the photos.")
+        bool, Option(help="For edits that add new shapes. The splat gets Gaussians for them.")
     ] = GuidanceSettings.reshape
     anchors: Anchors = None
     max_views: Annotated[
@@ -145,6 +149,9 @@ class GuidanceOptions:
     seed_steps: Annotated[
         int, Option(min=0, help="Run the model in one step, and optimise its seed this many times.")
     ] = GuidanceSettings.seed_steps
+    second_round: Annotated[
+        bool, Option(help="Let the model clean renders of the edited splat, and fit it again.")
+    ] = JobSettings.second_round
     compare: Annotated[
         bool, Option(help="Also edit each view alone, to compare on the contact sheet.")
     ] = False
@@ -166,6 +173,11 @@ class SelectionOptions:
     @property
     def has_points(self) -> bool:
         return bool(self.click or self.avoid or self.box)
+
+    @property
+    def selects(self) -> bool:
+        """Whether a selection is to be carried to other views."""
+        return self.has_points or self.carry
 
 
 @dataclass(frozen=True)

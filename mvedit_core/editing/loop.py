@@ -104,7 +104,7 @@ class Loop:
         return followed(request, None if self.is_paint else self._nearby_change.on(request.view))
 
     def _given(self, edit: View, index: int) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
-        """An edit from elsewhere, and its detail. The photos' matches hold once it is registered."""
+        """An edit from elsewhere, registered so that the photos' matches hold; and its detail."""
         view = self.views[index]
         image, detail = fitted(edit, view)
         if self.is_paint or self.settings.reshape or self.settings.is_off:

@@ -28,6 +28,7 @@ _BATCH = 4
 _BATCH_DIVISORS = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
 MOST_UNSEEN = 0.2  # the share of it that they may leave open
+_CLEANING_START = 0.75  # the share of the steps that are skipped to clean an edit
 _ALL_PASTED = 0.95  # with so much of a view pasted, the rest is seams that nothing can align
 
 
@@ -69,7 +70,8 @@ class ModelPass:
         groups: dict[object, list[SamplingTask]] = {}
         for number, task in enumerate(map(self._task, requests)):
             alike = (id(task.setup.sampler), task.setup.placement.canvas, task.target is None)
-            own_batch = number if task.seed_steps else None  # a seed is optimised alone
+            is_alone = task.seed_steps or task.request.start is not None
+            own_batch = number if is_alone else None
             groups.setdefault((alike, task.skip, own_batch), []).append(task)
         return [g[at : at + _BATCH] for g in groups.values() for at in range(0, len(g), _BATCH)]
 
@@ -94,6 +96,8 @@ class ModelPass:
             setup = editor.setup(view)
         else:
             setup = Setup(editor, placement_for(view, editor.size, editor.vae.multiple))
+        if request.start is not None:
+            return SamplingTask(request, setup, None, _CLEANING_START, 0)
         if not request.neighbours or settings.is_off:
             return SamplingTask(request, setup, None, 0, 0)
         seed_steps = settings.seed_steps or (SEED_STEPS[settings.mode] if setup.seed_only else 0)
@@ -107,7 +111,9 @@ class ModelPass:
 
     def _sample(self, tasks: list[SamplingTask], batch_divisor: int) -> Tensor:  # [B, C, h, w]
         first, sampler, guide, start = tasks[0], tasks[0].setup.sampler, None, None
-        if first.seed_steps:
+        if first.request.start is not None:
+            start = sampler.vae.encode(first.setup.placement.take(first.request.start).clamp(0, 1))
+        elif first.seed_steps:
             steps = round(first.seed_steps * (1 - first.skip))
             guide = optimised_seed(
                 self._loss(first, batch_divisor), sampler.vae, steps, self.host.progress

@@ -33,6 +33,8 @@ def parse_preferred(text: str, views: Views) -> dict[str, Tensor]:  # masks [1, 
         left, top, right, bottom = (
             whole if corners is None else corners.flatten().round().int().tolist()
         )
+        if left == right or top == bottom:
+            raise MVEditError(f'The box "{box.strip()}" has no area.')
         mask[:, top:bottom, left:right] = 1
     return masks
 

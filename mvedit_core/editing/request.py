@@ -19,6 +19,7 @@ class EditRequest:
     neighbours: list[Neighbour]
     is_key: bool
     draft: Tensor | None = None  # [3, H, W], an edit of it that was made without its neighbours
+    start: Tensor | None = None  # [3, H, W], an edit of it that the model is only to clean
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Texture:
         return _Source(camera, depth, torch.cat([detail, score, resolution, inside]))
 
     def image(self, view: View) -> Tensor:  # [3, H, W]
-        """The consensus with its detail. A score belongs to the surface, so all views choose alike."""
+        """The consensus with its detail. Scores lie on the surface, so all views choose alike."""
         camera = view.camera
         depth, side = self.surface.seen_by(camera).depth, max(camera.width, camera.height)
         own_resolution = gaussian_blur(_log_resolution(camera, depth), _FEATHER * side)

@@ -115,6 +115,10 @@ def dilated(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
     return F.max_pool2d(mask, 2 * radius + 1, 1, radius)
 
 
+def eroded(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
+    return -dilated(-mask, radius)
+
+
 def kept_detail(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> [1, H, W]
     """How much of a photo's detail its edit let through: a local regression slope.
 

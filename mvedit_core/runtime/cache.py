@@ -20,7 +20,7 @@ from ..errors import MVEditError
 from .files import DRAFTS, remove, staged, stamp
 
 Tensors = dict[str, Tensor]
-VERSION = 2  # raise it when the same inputs start to give other entries
+VERSION = 3  # raise it when the same inputs start to give other entries
 _DRAFT_SECONDS = 3600  # an older draft was left by a killed process
 
 

@@ -12,6 +12,7 @@ from .gaussians import Gaussians
 from .optim.detail import with_detail_seeds
 from .optim.recolour import recolour
 from .optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
+from .paint.fitting import paint_splat
 from .render.supersampling import Supersampled
 
 ScheduleName = Literal["fast", "paper"]
@@ -54,6 +55,9 @@ def finetune_splat(
     settings, splat = settings or FinetuneSettings(), splat.to("cpu")
     views = aligned_to_splat(splat, views, host)
     with gradients():
+        may_add = settings.schedule == "fast" and settings.geometry in {"auto", "grow"}
+        if may_add and views.edit and views.edit.painted:
+            return paint_splat(splat, views, host)
         refitter = Refitter(splat, views, host)
         geometry = refitter.geometry(settings.geometry, bool(views.edit and views.edit.reshaped))
         views, steps = refitter.where_covered(views), settings.epochs * len(views)
@@ -73,9 +77,8 @@ def _fast(refitter: Refitter, views: Views, steps: int, geometry: Geometry, seed
         kind = "agreed" if agree else "crops" if host.device.type == "cpu" else "whole frames"
         steps = min(steps, max(_FAST_STEPS[kind], len(views)))
     if not agree or geometry == "free":
-        return refitter.fit(
-            start, views, _AGREED if agree else _FAST, steps, geometry, _STAGE, seed
-        )
+        recipe = _AGREED if agree else _FAST
+        return refitter.fit(start, views, recipe, steps, geometry, _STAGE, seed)
     first = max(1, round(_BEFORE_DETAIL * steps))
     rough = refitter.fit(start, views, _AGREED, first, geometry, _STAGE, seed)
     seeded = with_detail_seeds(rough, views, int(refitter.selected.sum()), rasteriser, host)

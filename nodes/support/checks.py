@@ -55,6 +55,11 @@ def _editing(node: QueuedNode) -> Needs:
     return FLOW_NEEDS if node.value("reshape") else Needs()
 
 
+def _harmonizing(node: QueuedNode) -> Needs:
+    has_splat = node.is_linked("splat") or node.source("matches") == "MVEditDepthMatch"
+    return LPIPS_NEEDS if has_splat else _editing(node)
+
+
 def _require_prompt(node: QueuedNode) -> None:
     if isinstance(prompt := node.value("prompt"), str):
         (turbo.require_caption if node.is_linked("turbo") else require_instruction)(prompt)
@@ -106,7 +111,7 @@ CHECKS: dict[str, Callable[[QueuedNode], Needs]] = {
     "GuidedIP2PSampler": _sampler,
     "TurboSeedOptimize": _one_step,
     "MVEditSampler": _editing,
-    "MVEditHarmonize": _editing,
+    "MVEditHarmonize": _harmonizing,
     "RoMaMatch": _roma,
     "MVEditFlowMatch": lambda node: FLOW_NEEDS,
     "MVEditCarrySelection": _selection,

@@ -67,11 +67,18 @@ def tries() -> io.Input:
 
 def reshape() -> io.Input:
     tooltip = (
-        "Turn this on if the edit changes shapes. Views are then matched by "
-        "their edits, and not by the photos. A sampler edits each view "
-        "twice."
+        "Turn this on if the edit adds new shapes, so that the splat gets Gaussians for them. A "
+        "sampler then edits each view twice, and matches the edits."
     )
     return io.Boolean.Input("reshape", default=False, optional=True, advanced=True, tooltip=tooltip)
+
+
+def second_round() -> io.Input:
+    tooltip = (
+        "Link the unedited splat to add a second round. The splat is fitted to the edits, and the "
+        "model then cleans its renders."
+    )
+    return io.Splat.Input("second_round", optional=True, tooltip=tooltip)
 
 
 def names(name: str, tooltip: str) -> io.Input:

@@ -56,7 +56,9 @@ def read_transforms(folder: Folder, name: str, document: Any) -> Capture:
 
 def _edit_record(document: Mapping[str, Any], folder: Folder) -> EditRecord | None:
     if saved := document.get("mvedit"):
-        return EditRecord(agree=bool(saved["agree"]), reshaped=bool(saved["reshaped"]))
+        agree, reshaped = bool(saved["agree"]), bool(saved["reshaped"])
+        painted = tuple(map(str, saved.get("painted", ())))
+        return EditRecord(agree=agree, reshaped=reshaped, painted=painted)
     # An output folder of 0.2.0 says the same only in its report.
     with suppress(KeyError, TypeError, ValueError):
         report = json.loads(folder.files["report.json"].read_bytes())
@@ -134,8 +136,13 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
     if not views.has_cameras:
         return
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
-    edit = views.edit and {"agree": views.edit.agree, "reshaped": views.edit.reshaped}
-    document["mvedit"] = edit or {}
+    document["mvedit"] = {}
+    if edit := views.edit:
+        document["mvedit"] = {
+            "agree": edit.agree,
+            "reshaped": edit.reshaped,
+            "painted": edit.painted,
+        }
     if len(views.points):
         document["ply_file_path"] = "sparse_pc.ply"
         write_points(views.points, folder / document["ply_file_path"])

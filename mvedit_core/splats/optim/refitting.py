@@ -23,7 +23,7 @@ from .loop import COLOURS, LEARNING_RATES, Fit, Schedule
 Geometry = Literal["auto", "frozen", "free", "grow"]
 LossName = Literal["charbonnier", "ssim", "lpips", "ssim and lpips"]
 # As multiples of the rates that training starts with.
-FAST_RATES = {
+FAST_RATES: dict[str, float] = {
     "means": 1.0,
     "log_scales": 5,
     "quats": 10,

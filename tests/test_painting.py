@@ -1,0 +1,179 @@
+"""Paint is sharp and stays local. What no anchor sees gets no new colour."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from scenes import repainted
+from stripes import BLUE, on_white, stripe_masks, turned, whole_stripes
+
+from mvedit_core.capture.edits import load_edits, with_edits
+from mvedit_core.capture.layers import Layers
+from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.editing import edit_views
+from mvedit_core.editing.paint import painted_area
+from mvedit_core.errors import MVEditError
+from mvedit_core.garden.scene import exact_depth, photograph
+from mvedit_core.imaging.files import read_picture, save_picture
+from mvedit_core.imaging.operations import dilated, from_pil, to_pil
+from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.splats.files import read_splat, write_splat
+from mvedit_core.splats.finetuning import finetune_splat
+from mvedit_core.splats.surface.fusion import Surface
+
+ROOF = (240, 125)  # in the first view at 512 px
+
+
+def changed(before, after):
+    """[N] bool, for the old Gaussians."""
+    pairs = zip(before.tensors().values(), after.tensors().values(), strict=True)
+    return torch.stack(
+        [
+            (a != b[: len(a)]).reshape(len(a), -1).any(1)
+            if a.numel()
+            else torch.zeros(len(a), dtype=torch.bool)
+            for a, b in pairs
+        ]
+    ).any(0)
+
+
+def check_stripes(before, after, camera, masks, points, host):
+    pivot = points[masks[2] > 0].mean(0).double().numpy()
+    for degrees in (0, -22, 22, -37, 37):
+        side = turned(camera, pivot, degrees)
+        assert whole_stripes(on_white(after, side, host), side, masks, points) == 5, degrees
+    assert 0.9 < (len(after) - len(before)) / masks.sum() < 1.6
+    assert changed(before, after).float().mean() < 0.03
+    return pivot
+
+
+def test_stripes_finer_than_the_views_are_whole_from_the_sides(
+    garden, garden_splat, garden_matches, host
+):
+    """They are one pixel wide in the views."""
+    camera = garden[0].camera.resized(512, 384)
+    masks = stripe_masks(512, 384, ROOF, 4, 30)
+    picture = photograph(camera).lerp(BLUE, masks.amax(0))
+    anchor = with_edits(garden.subset([0]), [picture], host)
+    edited = edit_views(garden, garden_matches, None, host, anchors=anchor)
+    assert edited[0].layers().selection.mean() < 0.03
+    assert not edited[8].layers().selection.any()
+    painted = finetune_splat(garden_splat, edited, host)
+    points = camera.unproject(Surface(garden_splat, garden, host).seen_by(camera).depth)
+    pivot = points[ROOF[::-1]].double().numpy()
+    for degrees in (0, -22, 22, -37, 37):
+        side = turned(camera, pivot, degrees)
+        assert whole_stripes(on_white(painted, side, host), side, masks, points) == 5, degrees
+    assert changed(garden_splat, painted).float().mean() < 0.02
+    far = [on_white(splat, garden[8].camera, host) for splat in (garden_splat, painted)]
+    assert (far[0] - far[1]).abs().max() < 0.03
+
+
+@pytest.mark.slow
+def test_a_splat_with_no_photos_is_painted_in_one_command(mvedit, data, host, tmp_path):
+    """The artist paints on one image of the saved views, and leaves it among the others."""
+    file, views = data / "splats/plushdog.ply", tmp_path / "views"
+    few = ("--max-views", 12)
+    mvedit("convert", file, views, "--size", 768, *few)
+    photos = load_views(read_capture(views), host, 768)
+    masks, path = stripe_masks(768, 768, (384, 470), 7, 100), views / "images" / photos[6].name
+    picture = read_picture(path, (768, 768))
+    save_picture(picture.lerp(torch.cat([BLUE, torch.ones(1, 1, 1)]), masks.amax(0)), path)
+    mvedit("edit", file, "--anchors", views, "--out", tmp_path / "out", "--size", 256, *few)
+    assert json.loads((tmp_path / "out/report.json").read_text())["anchors"] == [photos[6].name]
+    before, after, camera = (
+        read_splat(file),
+        read_splat(tmp_path / "out/splat.ply"),
+        photos[6].camera,
+    )
+    points = camera.unproject(Surface(before, photos, host).seen_by(camera).depth)
+    back = turned(camera, check_stripes(before, after, camera, masks, points, host), 180)
+    assert (on_white(before, back, host) - on_white(after, back, host)).abs().max() < 0.03
+    other = ("--out", tmp_path / "other", "--up=+x", *few)
+    assert "other cameras" in mvedit("edit", file, "--anchors", views, *other, fails=True)
+
+
+def test_a_finished_result_is_retouched_and_its_output_fine_tunes_alike(
+    mvedit, captures, garden_splat, tmp_path
+):
+    shutil.copytree(captures / "garden", tmp_path / "done")
+    write_splat(garden_splat, splat := tmp_path / "done/splat.ply")
+    image = read_picture(tmp_path / "done/images/garden_000.png", (128, 96))
+    image[:, 28:34, 52:66] = BLUE
+    save_picture(image, tmp_path / "retouch/garden_000.png")
+    out, again = tmp_path / "out", tmp_path / "again.ply"
+    mvedit(
+        "edit", tmp_path / "done", "--splat", splat, "--anchors", tmp_path / "retouch", "--out", out
+    )
+    mvedit("finetune", out, "--splat", splat, "--out", again)
+    for result in (read_splat(out / "splat.ply"), read_splat(again)):
+        assert len(result) - len(garden_splat) == pytest.approx(6 * 14, abs=10)
+        assert changed(read_splat(splat), result).float().mean() < 0.02
+
+
+def test_saving_as_jpeg_paints_nothing(garden, tmp_path):
+    photo, stroke = garden[0].image(), torch.zeros(1, 96, 128)
+    stroke[:, 40:44, 20:60] = 1
+    to_pil(photo.lerp(BLUE, stroke)).save(tmp_path / "a.jpg", quality=90)
+    area = painted_area(Layers(photo), from_pil(Image.open(tmp_path / "a.jpg")))
+    assert area[stroke > 0].all()
+    assert not area[dilated(stroke, 6) == 0].any()
+
+
+def test_paint_on_empty_space_is_refused(garden, garden_splat, host):
+    island = garden_splat.map(lambda value: value[garden_splat.means[:, [0, 2]].norm(dim=1) < 1.5])
+    views = repainted(garden, host, lambda view: on_white(island, view.camera, host))
+    views, image = type(views)(views.items), views[0].image()
+    image[:, 2:8, 2:8] = BLUE
+    anchor = with_edits(views.subset([0]), [image], host)
+    edited = edit_views(views, match_by_depth(views, island, host), None, host, anchors=anchor)
+    with pytest.raises(MVEditError, match="on no part of the splat"):
+        finetune_splat(island, edited, host)
+
+
+def test_unseen_lawn_takes_the_new_colour_and_the_rest_takes_none(garden, garden_matches, host):
+    """Only green things are repainted. One colour map for all would also tint the roof."""
+
+    def greenness(image):
+        return image[1:2] - image[0:1].maximum(image[2:3])
+
+    def repaint(view):
+        image = view.image()
+        return image.lerp(
+            image[[1, 2, 0]] * torch.tensor([1.4, 0.5, 0.3])[:, None, None],
+            (greenness(image) > 0.04).float(),
+        )
+
+    anchor = repainted(garden.subset([0]), host, repaint)
+    far = edit_views(garden, garden_matches, None, host, anchors=anchor)[8]
+    unseen, photo = far.layers().unseen > 0, garden[8].image()
+    error = (far.image() - repaint(garden[8])).abs().amax(0, keepdim=True)
+    is_lawn = greenness(photo) > 0.04
+    assert error[unseen & is_lawn].median() < 0.08
+    others = unseen & (dilated(is_lawn.float(), 3) == 0)
+    assert others.sum() > 300
+    assert error[others].quantile(0.95) < 0.05
+
+
+def test_a_surface_that_the_anchor_sees_edge_on_is_unseen(garden, garden_matches, host):
+    from mvedit_core.splats.surface.fusion import normals_of
+
+    anchor = repainted(garden.subset([0]), host, lambda view: view.image().flip(0))
+    view, eye = edit_views(garden, garden_matches, None, host, anchors=anchor)[3], garden[0].camera
+    depth = exact_depth(view.camera)
+    normals, facing = normals_of(view.camera, depth)
+    rays = torch.tensor(eye.centre).float() - view.camera.unproject(depth)
+    from_anchor = torch.cosine_similarity(normals, rays, dim=-1)
+    is_matched = garden_matches.between(3, 0).confidence > 0.3
+    grazed = is_matched & (facing > 0.6) & (from_anchor < 0.2)
+    assert grazed.sum() > 50
+    assert view.layers().unseen[0][grazed].mean() > 0.7
+    assert view.layers().unseen[0][is_matched & (from_anchor > 0.5)].mean() < 0.15
+
+
+def test_an_anchor_file_keeps_its_own_resolution(captures, garden, host, tmp_path):
+    save_picture(photograph(garden[0].camera.resized(256, 192)), tmp_path / "garden_000.png")
+    (anchor,), _ = load_edits(read_capture(captures / "garden"), tmp_path, host, 64)
+    assert (anchor.image().shape, anchor.sharpest().image.shape) == ((3, 48, 64), (3, 192, 256))
