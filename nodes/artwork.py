@@ -7,7 +7,7 @@ from ..mvedit_core.capture.edits import load_edits, with_edits
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.editing import edit_views, harmonize_views
 from ..mvedit_core.editing.coverage import coverage, in_words
-from ..mvedit_core.editing.preferring import parse_preferred
+from ..mvedit_core.editing.harmonize.preferring import parse_preferred
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.match_set import Matches

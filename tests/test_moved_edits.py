@@ -9,7 +9,7 @@ from displaced_editor import DisplacedEditor, random_flow
 from scenes import agreement, as_views, near, repainted
 
 from mvedit_core.editing import edit_views, harmonize_views
-from mvedit_core.editing.preferring import parse_preferred
+from mvedit_core.editing.harmonize.preferring import parse_preferred
 from mvedit_core.editing.second_round import second_round
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.errors import MVEditError

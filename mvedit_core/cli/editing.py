@@ -7,7 +7,7 @@ from typing import Any
 from ..capture.edits import load_edits_of_renders
 from ..capture.loading import DEFAULT_SIZE
 from ..capture.views import Views
-from ..editing.preferring import parse_preferred
+from ..editing.harmonize.preferring import parse_preferred
 from ..editors.three_way import SamplerSettings
 from ..errors import MVEditError
 from ..garden.scene import garden_views

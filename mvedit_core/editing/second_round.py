@@ -16,7 +16,7 @@ from ..splats.finetuning import finetune_splat
 from ..splats.gaussians import Gaussians
 from ..splats.optim.refitting import coverage_weight
 from ..splats.render.rasterisers import render
-from .best_views import from_best_views
+from .harmonize.best_views import from_best_views
 from .model_pass import ModelPass
 from .request import EditRequest
 

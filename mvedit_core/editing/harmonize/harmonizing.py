@@ -1,4 +1,4 @@
-"""Making views agree that were edited one by one, with no model."""
+"""Choosing, for each part of the scene, between the best view and the consensus."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,21 +6,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..capture.record import EditRecord, ViewRecord
-from ..capture.views import View, Views
-from ..guidance.settings import GuidanceSettings
-from ..host import Host, gradients
-from ..matching.depth import splat_of
-from ..matching.match_set import Matches
-from ..runtime.cache import Scratch
-from ..splats.align.check import require_transform
-from ..splats.gaussians import Gaussians
-from ..splats.optim.refitting import Refitter
+from ...capture.record import EditRecord, ViewRecord
+from ...capture.views import View, Views
+from ...guidance.settings import GuidanceSettings
+from ...host import Host, gradients
+from ...matching.depth import splat_of
+from ...matching.match_set import Matches
+from ...runtime.cache import Scratch
+from ...splats.align.check import require_transform
+from ...splats.gaussians import Gaussians
+from ...splats.optim.refitting import Refitter
+from ..request import fitted, within_bounds
 from .best_views import from_best_views
 from .consensus import Consensus
 from .preferring import with_preferred
 from .redrawn import Redrawn
-from .request import fitted, within_bounds
 from .texturing import Texture
 
 _FEWEST_EDITS = 3  # fewer have no consensus

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from ..capture.camera import Camera
-from ..capture.views import Views
-from ..imaging.displacement import registered, shared_detail
-from ..runtime.cache import digest
-from ..splats.gaussians import Gaussians
-from ..splats.optim.lifting import lifted_means
-from ..splats.optim.refitting import Refitter, coverage_weight
-from .request import wanted_in
+from ...capture.camera import Camera
+from ...capture.views import Views
+from ...imaging.displacement import registered, shared_detail
+from ...runtime.cache import digest
+from ...splats.gaussians import Gaussians
+from ...splats.optim.lifting import lifted_means
+from ...splats.optim.refitting import Refitter, coverage_weight
+from ..request import wanted_in
 
 _EDITS = 16  # that are looked at
 # Of the detail that edits share with their photos. Restylings by diffusion models have about 0.3,

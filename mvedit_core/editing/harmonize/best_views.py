@@ -5,18 +5,18 @@ This is right where the edits kept the photos' shapes. It needs no splat and no 
 
 from dataclasses import replace
 
-from ..capture.record import EditRecord, ViewRecord
-from ..capture.views import Views
-from ..guidance.blending import best_seen
-from ..guidance.settings import GuidanceSettings
-from ..guidance.target import Neighbour
-from ..host import Host
-from ..imaging.displacement import registered
-from ..matching.match_set import Matches, match_views
-from ..runtime.cache import Scratch
-from .loop import Loop
-from .plan import plan_edit
-from .request import fitted, within_bounds
+from ...capture.record import EditRecord, ViewRecord
+from ...capture.views import Views
+from ...guidance.blending import best_seen
+from ...guidance.settings import GuidanceSettings
+from ...guidance.target import Neighbour
+from ...host import Host
+from ...imaging.displacement import registered
+from ...matching.match_set import Matches, match_views
+from ...runtime.cache import Scratch
+from ..loop import Loop
+from ..plan import plan_edit
+from ..request import fitted, within_bounds
 
 _LEAD = 0.3  # of the first key view over the last
 _RIVALS = 8

@@ -9,13 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..capture.camera import Camera
-from ..capture.views import View, Views
-from ..imaging.operations import gaussian_blur, sample
-from ..matching.depth import DEPTH_TOLERANCE, reproject
-from ..runtime.cache import Scratch
-from ..splats.surface.depth_maps import near_edge, subsampled
-from ..splats.surface.fusion import Surface, normals_of
+from ...capture.camera import Camera
+from ...capture.views import View, Views
+from ...imaging.operations import gaussian_blur, sample
+from ...matching.depth import DEPTH_TOLERANCE, reproject
+from ...runtime.cache import Scratch
+from ...splats.surface.depth_maps import near_edge, subsampled
+from ...splats.surface.fusion import Surface, normals_of
 from .consensus import Consensus
 
 _SOURCES, _VIEWS_A_SOURCE = 16, 8  # the least number of edits that give detail, and how it grows

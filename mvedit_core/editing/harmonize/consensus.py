@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..capture.views import View, Views
-from ..imaging.displacement import COARSE, displaced, displacement, in_frame
-from ..imaging.operations import gaussian_blur
-from ..runtime.cache import Scratch
-from ..splats.gaussians import Gaussians
-from ..splats.optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
+from ...capture.views import View, Views
+from ...imaging.displacement import COARSE, displaced, displacement, in_frame
+from ...imaging.operations import gaussian_blur
+from ...runtime.cache import Scratch
+from ...splats.gaussians import Gaussians
+from ...splats.optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
 
 # The first fit has no view-dependent colour, which would let each edit keep its own outlines.
 _ROUGH = Recipe(loss="charbonnier", learning_rates=FAST_RATES | {"means": 3, "sh_rest": 0})

@@ -6,15 +6,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..capture.views import Views
-from ..errors import MVEditError
-from ..guidance.target import Neighbour, warped_target
-from ..host import Host
-from ..imaging.displacement import registered
-from ..imaging.operations import gaussian_blur, resize, sample
-from ..matching.match_set import Matches
-from ..runtime.cache import Scratch
-from ..selection.hints import Hints
+from ...capture.views import Views
+from ...errors import MVEditError
+from ...guidance.target import Neighbour, warped_target
+from ...host import Host
+from ...imaging.displacement import registered
+from ...imaging.operations import gaussian_blur, resize, sample
+from ...matching.match_set import Matches
+from ...runtime.cache import Scratch
+from ...selection.hints import Hints
 
 _FEATHER = 0.01  # of the long side
 

@@ -1,0 +1,1 @@
+"""Making views agree that were edited one by one, with no model."""
