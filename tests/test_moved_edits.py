@@ -130,7 +130,7 @@ def test_a_preferred_region_comes_from_its_view(garden, garden_matches, host):
     chosen = harmonize_views(garden, garden_matches, edits, host, preferred=preferred)
     assert blueness(usual, inside) < 0.1
     assert blueness(chosen, inside) > 0.45
-    assert blueness(chosen, outside) < 0.1
+    assert blueness(chosen, outside) == pytest.approx(blueness(usual, outside), abs=0.02)
     with pytest.raises(MVEditError, match="is preferred, but it has no edit"):
         harmonize_views(garden, garden_matches, edits.without([3]), host, preferred=preferred)
 

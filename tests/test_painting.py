@@ -6,10 +6,11 @@ import shutil
 import pytest
 import torch
 from PIL import Image
-from scenes import repainted
+from scenes import cropped, near, repainted, share_painted
 from stripes import BLUE, on_white, stripe_masks, turned, whole_stripes
 
 from mvedit_core.capture.edits import load_edits, with_edits
+from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.editing import edit_views
@@ -21,22 +22,17 @@ from mvedit_core.imaging.operations import dilated, from_pil, to_pil
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.finetuning import finetune_splat
-from mvedit_core.splats.surface.fusion import Surface
+from mvedit_core.splats.render.images import splat_views
+from mvedit_core.splats.surface.fusion import Surface, normals_of
 
-ROOF = (240, 125)  # in the first view at 512 px
+ROOF = (225, 145)  # in the first view at 512 px; the back of the roof does not show it
 
 
 def changed(before, after):
     """[N] bool, for the old Gaussians."""
     pairs = zip(before.tensors().values(), after.tensors().values(), strict=True)
-    return torch.stack(
-        [
-            (a != b[: len(a)]).reshape(len(a), -1).any(1)
-            if a.numel()
-            else torch.zeros(len(a), dtype=torch.bool)
-            for a, b in pairs
-        ]
-    ).any(0)
+    columns = [(old != new[: len(old)])[..., None].flatten(1) for old, new in pairs]
+    return torch.cat(columns, dim=1).any(1)
 
 
 def check_stripes(before, after, camera, masks, points, host):
@@ -113,13 +109,34 @@ def test_a_finished_result_is_retouched_and_its_output_fine_tunes_alike(
         assert changed(read_splat(splat), result).float().mean() < 0.02
 
 
-def test_saving_as_jpeg_paints_nothing(garden, tmp_path):
+@pytest.mark.parametrize("quality", [75, 90, 100])
+def test_saving_as_jpeg_paints_nothing(garden, tmp_path, quality):
     photo, stroke = garden[0].image(), torch.zeros(1, 96, 128)
     stroke[:, 40:44, 20:60] = 1
-    to_pil(photo.lerp(BLUE, stroke)).save(tmp_path / "a.jpg", quality=90)
+    to_pil(photo.lerp(BLUE, stroke)).save(tmp_path / "a.jpg", quality=quality)
     area = painted_area(Layers(photo), from_pil(Image.open(tmp_path / "a.jpg")))
     assert area[stroke > 0].all()
     assert not area[dilated(stroke, 6) == 0].any()
+
+
+def test_a_faint_retouch_is_found_in_a_lossless_image(garden):
+    photo, stroke = garden[0].image(), torch.zeros(1, 96, 128)
+    stroke[:, 40:50, 20:60] = 1
+    assert torch.equal(painted_area(Layers(photo), photo - 0.03 * stroke), stroke)
+
+
+def test_the_paint_of_two_anchors_reaches_the_view_between_them(garden, garden_matches, host):
+    """Each anchor shows the other's place too, and shows it bare."""
+    points = garden[0].camera.unproject(exact_depth(garden[0].camera))
+    places = {garden[1].name: points[33, 45], garden[15].name: points[35, 66]}
+
+    def paint(view):
+        return view.image().lerp(BLUE, near(view, places[view.name], 0.2))
+
+    anchors = repainted(garden.subset([1, 15]), host, paint)
+    between = edit_views(garden, garden_matches, None, host, anchors=anchors)[0]
+    for place in places.values():
+        assert share_painted(garden[0], between, BLUE)[near(garden[0], place, 0.1) > 0].mean() > 0.8
 
 
 def test_paint_on_empty_space_is_refused(garden, garden_splat, host):
@@ -158,8 +175,6 @@ def test_unseen_lawn_takes_the_new_colour_and_the_rest_takes_none(garden, garden
 
 
 def test_a_surface_that_the_anchor_sees_edge_on_is_unseen(garden, garden_matches, host):
-    from mvedit_core.splats.surface.fusion import normals_of
-
     anchor = repainted(garden.subset([0]), host, lambda view: view.image().flip(0))
     view, eye = edit_views(garden, garden_matches, None, host, anchors=anchor)[3], garden[0].camera
     depth = exact_depth(view.camera)
@@ -170,7 +185,17 @@ def test_a_surface_that_the_anchor_sees_edge_on_is_unseen(garden, garden_matches
     grazed = is_matched & (facing > 0.6) & (from_anchor < 0.2)
     assert grazed.sum() > 50
     assert view.layers().unseen[0][grazed].mean() > 0.7
-    assert view.layers().unseen[0][is_matched & (from_anchor > 0.5)].mean() < 0.15
+    seen_well = is_matched & (from_anchor > 0.5) & (rays.norm(dim=-1) < 1.3 * depth)
+    assert seen_well.sum() > 500
+    assert view.layers().unseen[0][seen_well].mean() < 0.15
+
+
+def test_an_unchanged_copy_of_a_transparent_view_is_no_edit(garden, garden_splat, host, tmp_path):
+    views = splat_views(cropped(garden_splat, 1.5), garden.cameras[:1], host)
+    write_transforms(views, tmp_path / "views", host.progress)
+    shutil.copytree(tmp_path / "views/images", tmp_path / "copies")
+    (copy,), _ = load_edits(read_capture(tmp_path / "views"), tmp_path / "copies", host, 128)
+    assert (copy.image() - views[0].image().clamp(0, 1)).abs().max() < 0.01
 
 
 def test_an_anchor_file_keeps_its_own_resolution(captures, garden, host, tmp_path):

@@ -1,6 +1,6 @@
 """Views together with edits of them that were made elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -89,7 +89,9 @@ def with_edits(views: Views, images: Sequence[Tensor], host: Host) -> Views:  # 
     return replace(photos, items=tuple(edited), unedited=photos, edit=None)
 
 
-def load_edits_of_renders(views: Views, folder: Path, host: Host) -> Views:
+def load_edits_of_renders(
+    views: Views, folder: Path, host: Host, render: Callable[[Camera], View]
+) -> Views:
     """For the views of a splat, which are in no capture. The folder holds images of their names."""
     root = _root_of(folder)
     if is_output_folder(root):
@@ -104,8 +106,30 @@ def load_edits_of_renders(views: Views, folder: Path, host: Host) -> Views:
         )
     scratch, named = Scratch(host.temporary_folder), views.subset(list(paths))
     numbers = host.progress.track("Aligning", list(paths))
-    items = tuple(_with_edit(views[n], _read_at_own_size(paths[n]), scratch) for n in numbers)
-    return replace(named, items=items, unedited=named, edit=None)
+    items = (
+        _edit_of_render(views[n], _read_at_own_size(paths[n]), render, scratch) for n in numbers
+    )
+    return replace(named, items=tuple(items), unedited=named, edit=None)
+
+
+def _edit_of_render(
+    view: View,
+    picture: Tensor,  # [3 or 4, h, w]
+    render: Callable[[Camera], View],
+    scratch: Scratch,
+) -> View:
+    """A splat looks a little different at each size. That difference is no part of the edit."""
+    width, height = view.camera.width, view.camera.height
+    scale = max(picture.shape[1:]) / max(width, height)
+    original = render(view.camera.resized(round(scale * width), round(scale * height)))
+    large = _with_edit(replace(original, name=view.name), picture, scratch).layers()
+    change = resize(large.image - original.image(), width, height)
+    unseen = None if large.unseen is None else resize(large.unseen, width, height)
+    edited = view.with_edit((view.image() + change).clamp(0, 1), unseen, scratch)
+    if scale <= 1:
+        return edited
+    sharpest = View.from_layers(view.name, original.camera, Layers(large.image), scratch).layers
+    return replace(edited, original=lambda: original, sharpest=sharpest)
 
 
 def _read_at_own_size(path: Path) -> Tensor:  # [3 or 4, h, w]
@@ -125,15 +149,16 @@ def _require_same_cameras(views: Views, folder: Path, host: Host) -> None:
 
 
 def _with_edit(view: View, picture: Tensor, scratch: Scratch) -> View:  # [3 or 4, h, w]
-    name, (width, height) = f"The edit of {view.name}", size_of(photo := view.image())
-    edited = view.with_edit(*edit_layers(picture, photo, name), scratch)
+    name, (width, height) = f"The edit of {view.name}", (view.camera.width, view.camera.height)
+    edited = view.with_edit(*edit_layers(picture, view.layers(), name), scratch)
     scale = min(LARGEST_PAINT, max(picture.shape[1:])) / max(width, height)
     if scale <= 1:
         return edited
     stored = scratch.keep(f"large-{edited.key}", Layers(picture).to_bytes())
 
     def sharpest() -> Layers:
-        large = resize(view.image(), round(scale * width), round(scale * height))
+        size = (round(scale * width), round(scale * height))
+        large = view.layers().map(lambda layer: resize(layer, *size))
         return Layers(edit_layers(stored()["image"] / 255, large, name)[0])
 
     return replace(edited, sharpest=sharpest)

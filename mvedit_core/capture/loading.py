@@ -180,7 +180,7 @@ def _decode(photo: Photo, size: tuple[int, int]) -> Layers:
     if len(colour) == 4 and colour[3].min() < 1:
         image, alpha = 1 - colour[3:] * (1 - colour[:3]), colour[3:]
     if photo.edit:
-        image, unseen = _read_edit(photo.edit, image, photo.turns)
+        image, unseen = _read_edit(photo.edit, Layers(image, alpha), photo.turns)
     return Layers(
         image,
         alpha,
@@ -191,9 +191,9 @@ def _decode(photo: Photo, size: tuple[int, int]) -> Layers:
     )
 
 
-def _read_edit(path: Path, photo: Tensor, turns: int) -> tuple[Tensor, Tensor | None]:
+def _read_edit(path: Path, photo: Layers, turns: int) -> tuple[Tensor, Tensor | None]:
     stored = Camera.unknown(*read_header(path)[0])
-    if not same_shape(size := size_of(photo), (stored.width, stored.height)):
+    if not same_shape(size := size_of(photo.image), (stored.width, stored.height)):
         small = stored.capped(3 * max(size) // 2)
         size = (small.width, small.height)
     return edit_layers(read_picture(path, size), photo, path, turns)
@@ -201,14 +201,17 @@ def _read_edit(path: Path, photo: Tensor, turns: int) -> tuple[Tensor, Tensor | 
 
 def edit_layers(
     edit: Tensor,  # [3 or 4, h, w]
-    photo: Tensor,  # [3, H, W]
+    photo: Layers,
     name: object,
     turns: int = 0,
 ) -> tuple[Tensor, Tensor | None]:  # [3, H, W], [1, H, W]
     """The edit on its photo, and what it leaves unseen. The photo shows where it is transparent."""
     if len(edit) == 4:
-        edit = resize(photo, *size_of(edit)).lerp(edit[:3], edit[3:])
-    image, covered = aligned_edit(edit, photo, name, turns)
+        # An edit of a transparent photo has that photo's alpha, which must count only once.
+        both = resize(torch.cat([photo.image, photo.product(photo.alpha)]), *size_of(edit))
+        alpha = both[3:].maximum(edit[3:])
+        edit = both[:3].lerp(1 - alpha * (1 - edit[:3]), edit[3:] / alpha.clamp(min=1e-6))
+    image, covered = aligned_edit(edit, photo.image, name, turns)
     return image, None if covered.all() else 1 - covered
 
 

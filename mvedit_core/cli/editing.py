@@ -19,6 +19,8 @@ from ..runtime.files import require_unused
 from ..selection.hints import Hints, masks_as_hints
 from ..splats.files import read_splat
 from ..splats.finetuning import FinetuneSettings
+from ..splats.gaussians import Gaussians
+from ..splats.render.images import splat_views
 from . import options as o
 from .groups import grouped
 from .loading import edits_in, load, photograph, terminal_host
@@ -77,7 +79,7 @@ def edit(
             views = photograph(splat, source.name, size, orbit.settings(source, matching.max_views))
         else:
             views = load(source, size, fitting.splat, selection.masks, plan.needs_cameras)
-        anchors = _anchors(matching.anchors, views, size, editor.reroll)
+        anchors = _anchors(matching.anchors, views, splat, size, editor.reroll)
         artwork = Artwork(anchors=anchors, hints=_hints(selection, views))
     return {"out": str(out)} | run_job(views, settings, out, host, splat, timed, artwork)
 
@@ -111,7 +113,7 @@ def harmonize(
         artwork = Artwork(
             preferred=parse_preferred(prefer, views),
             hints=_hints(selection, views),
-            anchors=_anchors(matching.anchors, views, size),
+            anchors=_anchors(matching.anchors, views, splat, size),
             drafts=edits_in(edited, views.capture, size),
         )
     return {"out": str(out)} | run_job(views, settings, out, host, splat, timed, artwork)
@@ -177,13 +179,18 @@ def _with_model(
     )
 
 
-def _anchors(folder: Path | None, views: Views, size: int, reroll: str = "") -> Views | None:
+def _anchors(
+    folder: Path | None, views: Views, splat: Gaussians | None, size: int, reroll: str = ""
+) -> Views | None:
     if folder is None:
         return None
-    if views.capture:
+    if views.capture or splat is None:
         edits = edits_in(folder, views.capture, size)
     else:
-        edits = load_edits_of_renders(views, folder, terminal_host())
+        host = terminal_host()
+        edits = load_edits_of_renders(
+            views, folder, host, lambda camera: splat_views(splat, [camera], host)[0]
+        )
     return edits.among(views.without(views.numbers_of(reroll)))
 
 

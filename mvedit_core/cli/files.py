@@ -18,6 +18,7 @@ from ..output.description import describe, is_splat
 from ..output.showcase import write_flythrough
 from ..plan import is_sparse
 from ..runtime.files import require_unused, staged
+from ..runtime.limits import VIEWS
 from ..sparse.training import train_sparse
 from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
 from ..splats.align.check import aligned_if_possible
@@ -46,6 +47,9 @@ def convert(
     upright: Annotated[
         bool, Option(help="Rotate a splat so that it stands upright in other programs.")
     ] = False,
+    max_views: Annotated[
+        int | None, Option(min=1, max=VIEWS.most, help="Save only this many views, spread out.")
+    ] = None,
 ) -> Path:
     """Write a capture as pinhole views, or a splat in OUT's format. A folder gets its views."""
     host, is_file = terminal_host(), is_splat(source) and bool(out.suffix)
@@ -53,9 +57,11 @@ def convert(
         raise MVEditError("--upright rotates a splat file. Give a splat, and a new file's name.")
     if is_file and orbit.up != "auto" and not upright:
         raise MVEditError("--up alone does not change a splat file. Add --upright to rotate it.")
+    if is_file and max_views:
+        raise MVEditError("--max-views does not change a splat file. Give a folder's name.")
     (require_new_splat if is_file else require_unused)(out)
     if is_splat(source):
-        settings = orbit.settings(source)
+        settings = orbit.settings(source, max_views)
         splat = read_splat(source, host)
         if upright:
             found = plan_orbit(splat, size, settings, host).up
@@ -66,7 +72,7 @@ def convert(
             return out
         views = photograph(splat, source.name, size, settings)
     else:
-        views = load(source, size)
+        views = load(source, size).covering(max_views)
     with staged(out) as draft:
         write_capture(views, draft, host.progress)
     return out

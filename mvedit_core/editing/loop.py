@@ -22,6 +22,7 @@ from ..matching.warp import Match, Matcher
 from ..runtime.cache import Scratch, Tensors, digest, prefixed, under
 from .following import followed, harmonized
 from .model_pass import ModelPass, SamplingTask
+from .paint import only_paint
 from .plan import Plan
 from .request import EditRequest, EditResult, fitted, wanted_in
 from .unseen import NearbyChange
@@ -107,7 +108,9 @@ class Loop:
         """An edit from elsewhere, registered so that the photos' matches hold; and its detail."""
         view = self.views[index]
         image, detail = fitted(edit, view)
-        if self.is_paint or self.settings.reshape or self.settings.is_off:
+        if self.is_paint:
+            return only_paint(view.layers(), image), detail
+        if self.settings.reshape or self.settings.is_off:
             return image, detail
         return registered(image, view.image()), detail
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..capture.layers import Layers
 from ..capture.views import View, Views
 from ..host import Host
-from ..imaging.operations import box_blur, dilated, eroded, resize
+from ..imaging.operations import box_blur, dilated, eroded, gaussian_blur, opponent_colours, resize
 from ..imaging.placement import size_of
 from ..runtime.cache import Scratch
 from .request import fitted, wanted_in
@@ -18,19 +18,45 @@ from .request import fitted, wanted_in
 _SOLID = 0.98  # of alpha. A painting program changes the soft edge of a transparent image
 _MOST_PAINTED = 0.3  # of the anchors' area. More is a restyling, which also changes unseen parts
 # Of a colour. JPEG and resampling change single pixels, but hardly leave the range of the colours
-# around them, and hardly change their mean.
-_NEW_COLOUR, _NEW_MEAN, _CHANGED = 0.1, 0.03, 0.02
+# around them, and hardly change their mean. These hold at a noise of 1.
+_NEW_COLOUR, _NEW_MEAN, _CHANGED = 0.1, 0.03, 0.04
+_JPEG_GRAIN = 0.004  # the noise of 1: what a good JPEG does to a textured pixel
+_NOISE_RANGE = (0.2, 1.8)  # an image that was saved without loss has the least
+_TEXTURED = 0.005  # of a colour
+_MEAN_WIDTH = 2.5  # pixels
+_REACHES = (1, 2, 2)  # pixels, in brightness and in colour. JPEG stores colour at half the size
 
 
 def painted_area(photo: Layers, edit: Tensor) -> Tensor:  # [3, H, W] -> [1, H, W]
-    before, allowed = photo.image, photo.product(photo.alpha, photo.selection) > _SOLID
-    after = edit.where(allowed, before)
-    beyond = torch.maximum(after - dilated(before, 1), eroded(before, 1) - after)
-    is_sure = (beyond > _NEW_COLOUR) | (box_blur(after - before, 3).abs() > _NEW_MEAN)
+    """The cleaner the rest of the edit is, the fainter is the paint that can be found."""
+    allowed = photo.product(photo.alpha, photo.selection) > _SOLID
+    before, after = (opponent_colours(x) for x in (photo.image, edit.where(allowed, photo.image)))
+    change, noise = after - before, _noise(before, after, allowed)
+    beyond = torch.cat(list(map(_beyond_range, before.split(1), after.split(1), _REACHES)))
+    mean_change = gaussian_blur(change, _MEAN_WIDTH).abs()
+    is_sure = (beyond > _NEW_COLOUR * noise) | (mean_change > _NEW_MEAN * noise)
     near = dilated(is_sure.any(0, keepdim=True).float(), 2)
-    area = near * ((after - before).abs() > _CHANGED).any(0, keepdim=True)
+    area = near * (change.abs() > _CHANGED * noise).any(0, keepdim=True)
     # Paint that happens to have the photo's colour leaves pinholes.
     return eroded(dilated(area, 1), 1)
+
+
+def _noise(before: Tensor, after: Tensor, allowed: Tensor) -> float:  # [3, H, W] twice, [1, H, W]
+    """Most of the image has no paint, so its typical fine change is from saving or resizing."""
+    texture, grain = (
+        (x - box_blur(x, 1)).abs().mean(0, keepdim=True) for x in (before, after - before)
+    )
+    typical = grain[allowed & (texture > _TEXTURED)].nanmedian().nan_to_num()
+    return float((typical / _JPEG_GRAIN).clamp(*_NOISE_RANGE))
+
+
+def _beyond_range(old: Tensor, new: Tensor, reach: int) -> Tensor:  # [1, H, W] thrice
+    return torch.maximum(new - dilated(old, reach), eroded(old, reach) - new)
+
+
+def only_paint(photo: Layers, edit: Tensor) -> Tensor:  # [3, H, W] twice
+    """Without what saving or resizing did to the rest of the image."""
+    return photo.image.lerp(edit, painted_area(photo, edit))
 
 
 def paint_in(views: Views, anchors: Views) -> Views | None:
@@ -54,9 +80,10 @@ def with_paint_selected(edited: Views, photos: Views, anchors: Views, host: Host
     def selected(index: int) -> View:
         area = painted_area(photos[index].layers(), edited[index].image())
         view = edited[index].with_selection(area, scratch)
-        if index in given and (sharpest := given[index].sharpest):
-            return replace(view, sharpest=partial(_enlarged, photos[index], area, sharpest))
-        return view
+        if index not in given or not (sharpest := given[index].sharpest):
+            return view
+        photo = photos[index].original or given[index].original or (lambda: photos[index])
+        return replace(view, sharpest=partial(_enlarged, photo, area, sharpest))
 
     assert edited.edit
     items = tuple(map(selected, host.progress.track("Selecting the paint", range(len(edited)))))
@@ -64,9 +91,13 @@ def with_paint_selected(edited: Views, photos: Views, anchors: Views, host: Host
     return replace(edited, items=items, edit=record)
 
 
-def _enlarged(photo: View, area: Tensor, sharpest: Callable[[], Layers]) -> Layers:  # [1, H, W]
+def _enlarged(
+    photo: Callable[[], View],
+    area: Tensor,  # [1, H, W]
+    sharpest: Callable[[], Layers],
+) -> Layers:
     """The paint's outline is found again at its own resolution, near the painted area."""
     size = size_of(image := sharpest().image)
-    large = resize((photo.original() if photo.original else photo).image(), *size)
+    large = resize(photo().image(), *size)
     near = (resize(area, *size) > 0.1).float()
     return Layers(image, selection=painted_area(Layers(large, selection=near), image))

@@ -9,7 +9,7 @@ from ..capture.views import View
 from ..guidance.target import Neighbour
 from ..imaging.operations import box_blur, resize, spread_out
 
-_LEAST_SEEN = 0.3  # of a pixel's surroundings. With less, it is a hole and not a thin seam
+LEAST_SEEN = 0.3  # of a pixel's surroundings. With less, it is a hole and not a thin seam
 _EDGE_POWER = 8  # on alpha: the pixels at an edge hold some of the painted background
 
 
@@ -47,7 +47,7 @@ def unseen_in(view: View, confidence: Tensor) -> Tensor:  # [1, H, W] twice
     """The parts that are to be edited and that no neighbour sees. Thin seams do not count."""
     wanted = wanted_in(view)
     seen = box_blur(wanted * confidence, 4) / box_blur(wanted, 4).clamp(min=1e-6)
-    return wanted * (seen < _LEAST_SEEN)
+    return wanted * (seen < LEAST_SEEN)
 
 
 def within_bounds(view: View, image: Tensor) -> Tensor:  # [3, H, W]

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from ..capture.views import View
-from ..imaging.operations import guided_upsample, resize
+from ..imaging.operations import dilated, eroded, guided_upsample, resize
 from ..matching.depth import DepthMatcher, SuppliedDepthMatcher
 from ..matching.warp import Matcher
 from .request import wanted_in
 
 _SIDE = 96  # views are compared at this size
 _SAMPLES = 3000  # from each finished view
+_MIXED = 0.25  # the share of pixels that is left out, since they lie between two kinds of change
 _NEIGHBOURS = 12
 _OTHER_COLOUR = (0.08, 0.16)  # between these distances, a surface stops being similar
 _COLOUR_UNIT = 0.06  # counts as much as
@@ -32,13 +33,16 @@ class NearbyChange:
         generator, rows = torch.Generator().manual_seed(0), []
         for photo, edit in finished:
             small = self._small(photo, torch.cat([photo.image(), edit, wanted_in(photo)]))
-            row = torch.cat([small, self._points(photo)]).flatten(1).T
-            row = row[row[:, 6] > 0.99]
+            change = small[3:6] - small[:3]
+            unevenness = (dilated(change, 1) - eroded(change, 1)).amax(0)
+            is_kept = (small[6] > 0.99) & (unevenness <= unevenness.quantile(1 - _MIXED))
+            row = torch.cat([small, self._points(photo)])[:, is_kept].T
             rows.append(row[torch.randperm(len(row), generator=generator)[:_SAMPLES]])
         self.before, self.after, _, points = torch.cat(rows).split([3, 3, 1, 3], dim=1)
         self.centre = points.nanmedian(0).values if len(points) else torch.zeros(3)
         self.radius = (points - self.centre).norm(dim=1).nanmedian()
-        self.tree: Any = KDTree(self._features(self.before, points).numpy())
+        features = self._features(self.before, points).numpy()
+        self.nearby, self.anywhere = KDTree(features), KDTree(features[:, :3])
 
     def on(self, view: View) -> Tensor:  # [3, H, W]
         photo = view.image()
@@ -47,20 +51,34 @@ class NearbyChange:
         small = self._small(view, photo)
         colours = small.flatten(1).T
         features = self._features(colours, self._points(view).flatten(1).T)
-        nearest = torch.as_tensor(self.tree.query(features.numpy(), _NEIGHBOURS, eps=1)[1])
+        change, similarity = self._change(colours, self.nearby, features)
+        # Where nothing nearby is similar, a similar surface that is further away serves.
+        if (lacking := similarity[:, 0] < 1).any():
+            further, alike = self._change(colours[lacking], self.anywhere, features[lacking, :3])
+            change[lacking] = (alike * further).lerp(change[lacking], similarity[lacking])
+        change, _ = guided_upsample(change.T.reshape(small.shape), small, photo, _OTHER_COLOUR[1])
+        return (photo + change).clamp(0, 1)
+
+    def _change(
+        self,
+        colours: Tensor,  # [P, 3]
+        tree: Any,
+        features: Tensor,  # [P, F]
+    ) -> tuple[Tensor, Tensor]:  # [P, 3], and [P, 1]: how similar the surfaces that gave it are
+        nearest = torch.as_tensor(tree.query(features.numpy(), _NEIGHBOURS, eps=1)[1])
         before, after = self.before[nearest], self.after[nearest]  # [P, K, 3]
         # A mean of red and of unchanged would be a new colour, so the larger group decides.
         agreeing = (torch.cdist(after - before, after - before) < _SAME_CHANGE).float()
         group = agreeing[torch.arange(len(colours)), agreeing.sum(2).argmax(1)][..., None]
-        before, after = ((group * x).sum(1) / group.sum(1) for x in (before, after))
+        typical = (after - before).where(group > 0, torch.nan).nanmedian(1).values
+        before = (group * before).sum(1) / group.sum(1)
+        # A repainted surface keeps only its shading. One that was left alone keeps its hue too.
+        own = colours - before
+        repainted = (typical.norm(dim=1, keepdim=True) / _SAME_CHANGE).clamp(max=1)
+        change = typical + repainted * (own.mean(1, keepdim=True) - own)
         near, far = _OTHER_COLOUR
-        similarity = ((far - (before - colours).norm(dim=1, keepdim=True)) / (far - near)).clamp(
-            0, 1
-        )
-        shading = (colours - before).mean(1, keepdim=True)
-        change = (similarity * (after + shading - colours)).T.reshape(small.shape)
-        change, _ = guided_upsample(change, small, photo, _OTHER_COLOUR[1])
-        return (photo + change).clamp(0, 1)
+        similarity = (far - own.norm(dim=1, keepdim=True)) / (far - near)
+        return change, similarity.clamp(0, 1)
 
     def _small(self, view: View, maps: Tensor) -> Tensor:  # [C, H, W] -> [C, h, w]
         camera = view.camera.capped(_SIDE)

@@ -87,9 +87,10 @@ def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]
         return torch.ones_like(match.confidence[None])
     down, right = torch.gradient(match.warp_ab, dim=(0, 1))
     area = right[..., 0] * down[..., 1] - right[..., 1] * down[..., 0]
-    usual = area[found].median()
-    area = (area / usual).nan_to_num(1).clamp(0, 2)  # a jump in depth is no area
-    area = area * usual.abs() * pixels / 4 if pixels else area
+    usual = area[found].abs().median()
+    # A jump in depth is no area. Nor is a mirrored one, which is the back of a thin thing.
+    area = (area / usual).nan_to_num(1).clamp(0, 2)
+    area = area * usual * pixels / 4 if pixels else area
     return box_blur((area * found)[None], 2) / box_blur(found[None].float(), 2).clamp(min=1e-3)
 
 

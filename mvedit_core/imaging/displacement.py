@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .operations import gaussian_blur, normalised, pixel_centres, resize, sample
+from .operations import gaussian_blur, normalised, opponent_colours, pixel_centres, resize, sample
 
 # Long sides at which the images are compared. The lengths below are in pixels at each of them.
 COARSE, FINE = (64, 128), (32, 64, 128, 256)
@@ -24,8 +24,7 @@ _NOISE = 0.01**2  # of a colour. Fainter detail says nothing
 _PRIOR = 0.02  # pulls the flow to zero where there is little evidence
 _LARGEST = 0.06  # of the long side
 _NEGLIGIBLE = 0.002  # of the long side. So little is not worth the blur of resampling
-# Brightness, and two axes of colour.
-_OPPONENT = torch.tensor([[1, 1, 1], [1, -1, 0], [0.5, 0.5, -1]]) / 2
+_FLOW_NOISE = 0.3  # pixels of flow that new colours alone can cause
 
 
 def displacement(
@@ -35,7 +34,7 @@ def displacement(
 ) -> Tensor:  # [2, H, W]
     """For each pixel of the reference, how many pixels away the image shows it, as (x, y)."""
     height, width = reference.shape[1:]
-    both = torch.cat([_opponent(reference), _opponent(image)])
+    both = torch.cat([opponent_colours(reference), opponent_colours(image)])
     flow = reference.new_zeros(2, *_shape(reference, _CELLS)[::-1])  # in long sides
     for side in sorted({min(side, max(height, width)) for side in sides}):
         fixed, moving = _band(resize(both, *_shape(both, side))).chunk(2)
@@ -57,7 +56,8 @@ def in_frame(flow: Tensor) -> Tensor:  # [2, H, W] -> [1, H, W]
 def registered(edit: Tensor, photo: Tensor) -> Tensor:  # [3, H, W]
     """The edit with its outlines back on the photo's. Parts that did not move stay untouched."""
     flow = displacement(photo, edit, FINE)
-    has_moved = (flow.norm(dim=0, keepdim=True) / (_NEGLIGIBLE * max(edit.shape)) - 1).clamp(0, 1)
+    least = max(_FLOW_NOISE, _NEGLIGIBLE * max(edit.shape))
+    has_moved = (flow.norm(dim=0, keepdim=True) / least - 1).clamp(0, 1)
     if not has_moved.any():
         return edit
     flow = flow * has_moved
@@ -71,7 +71,7 @@ def shared_detail(photo: Tensor, edit: Tensor) -> Tensor:  # [3, H, W] twice -> 
     """Near 1 where the edit only gave the photo other colours, and near 0 where it drew anew."""
     height, width = photo.shape[1:]
     size = _shape(photo, min(FINE[-1], max(height, width)))
-    before, after = (_band(_opponent(resize(image, *size))) for image in (photo, edit))
+    before, after = (_band(opponent_colours(resize(image, *size))) for image in (photo, edit))
     own, shared, other = _moments(before, after)
     correlation = (shared.abs().sum(0) + _NOISE) / ((own * other).sqrt().sum(0) + _NOISE)
     return resize(correlation[None], width, height)
@@ -90,10 +90,6 @@ def _shape(image: Tensor, side: int) -> tuple[int, int]:  # [C, H, W]
 
 def _enlarged(flow: Tensor, height: int, width: int) -> Tensor:  # [2, h, w] -> [2, H, W]
     return F.interpolate(flow[None], (height, width), mode="bilinear")[0]
-
-
-def _opponent(image: Tensor) -> Tensor:  # [3, H, W] twice
-    return torch.einsum("oc,chw->ohw", _OPPONENT.to(image), image)
 
 
 def _band(image: Tensor) -> Tensor:  # [C, H, W] twice

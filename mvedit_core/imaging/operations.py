@@ -142,6 +142,12 @@ def fit_affine(
     return torch.linalg.pinv(normal) @ ((weight * terms).T @ wanted)
 
 
+def opponent_colours(image: Tensor) -> Tensor:  # [3, H, W] twice
+    """Brightness, red against green, and yellow against blue."""
+    axes = image.new_tensor([[1, 1, 1], [1, -1, 0], [0.5, 0.5, -1]]) / 2
+    return torch.einsum("oc,chw->ohw", axes, image)
+
+
 def imagenet_normalised(image: Tensor) -> Tensor:  # [3, H, W]
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     return (image - mean) / deviation

@@ -48,14 +48,14 @@ def harmonize_views(
     settings = settings or GuidanceSettings()
     matches.require_for(views)
     splat = splat_of(matches) if splat is None else splat
-    edits = _on_photos(views, views.places_of(drafts), host)
-    edits = with_preferred(edits, matches, preferred or {}, host)
+    given = _on_photos(views, views.places_of(drafts), host)
+    edits = with_preferred(given, matches, preferred or {}, host)
     if splat is None or len(edits) < _FEWEST_EDITS or not settings.consistency:
         return from_best_views(views, matches, edits, host, settings, anchors)
     transform = require_transform(splat, views, host)
     with gradients():
         refitter = Refitter(splat.to("cpu"), edits.transformed(transform), host)
-        redrawn = Redrawn(refitter, edits.transformed(transform))
+        redrawn = Redrawn(refitter, given.transformed(transform))
         if not settings.reshape and redrawn.share() < _NOTICEABLE:
             return from_best_views(views, matches, edits, host, settings, anchors)
         voters = _with_anchors(views, edits, anchors, matches, host).transformed(transform)
