@@ -50,18 +50,19 @@ def pytest_runtest_setup(item):
         pytest.skip("needs real weights; pass --weights to download them")
 
 
-def cpu_host(folder):
-    return Host(torch.device("cpu"), store=Store(folder / "cache"), temporary_folder=folder)
+def host_in(folder):
+    """On the GPU, where there is one."""
+    return Host(store=Store(folder / "cache"), temporary_folder=folder)
 
 
 @pytest.fixture
 def host(tmp_path_factory):
-    return cpu_host(tmp_path_factory.mktemp("host"))
+    return host_in(tmp_path_factory.mktemp("host"))
 
 
 @pytest.fixture(scope="session")
 def shared_host(tmp_path_factory):
-    return cpu_host(tmp_path_factory.mktemp("shared-host"))
+    return host_in(tmp_path_factory.mktemp("shared-host"))
 
 
 @pytest.fixture(scope="session")

@@ -168,6 +168,32 @@ def test_edits_from_a_folder_or_an_image_are_harmonized_followed_and_rerolled(se
     assert "Paint garden_0" in result["outputs"]["follow"]["text"][0]
 
 
+def test_harmonizing_takes_a_preferred_view_and_a_splat(server, garden):
+    for number, view in enumerate(garden):
+        tint = torch.tensor([0, 0, 1.0] if number == 3 else [1.0, 0, 0])[:, None, None]
+        save_picture(view.image().lerp(tint, 0.5), server.base / "input/tinted" / view.name)
+    graph = edit_graph()
+    graph["edits"] = node("MVEditLoadEdits", views=["1", 0], folder="tinted")
+    inputs = {"views": ["1", 0], "matches": ["3", 0], "edits": ["edits", 0], "consistency": 1.0}
+    graph["5"] = node("MVEditHarmonize", splat=["2", 0], prefer="4: 0, 0, 50%, 100%", **inputs)
+    neighbour = pictures(server, server.run(graph), "10")[4, :, 70:]
+    red_minus_blue = neighbour[0] - neighbour[2]
+    assert red_minus_blue[:, 20:35].mean() < -0.2
+    assert red_minus_blue[:, -25:].mean() > 0.2
+    graph["5"]["inputs"]["prefer"] = "40"
+    assert "40" in server.error_of(graph)
+
+
+@pytest.mark.parametrize("sampler", ["GuidedIP2PSampler", "MVEditSampler"])
+def test_a_linked_splat_adds_a_second_round(server, sampler):
+    graph = edit_graph("pair") if sampler == "GuidedIP2PSampler" else any_model_graph("kontext", 1)
+    assert graph["5"]["class_type"] == sampler
+    first = pictures(server, server.run(graph), "10")
+    graph["5"]["inputs"]["second_round"] = ["2", 0]
+    second = pictures(server, server.run(graph), "10")
+    assert 12 < psnr((first - second) ** 2) < 45
+
+
 def test_a_mask_on_one_view_is_carried_and_its_crop_goes_through_stock_nodes(server, garden, host):
     truth = [near(view, [0, -1.9, 0], 0.9) for view in garden]
     save_picture(truth[0], server.base / "input/roof.png")

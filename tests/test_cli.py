@@ -108,6 +108,10 @@ def test_tries_anchors_rerolls_and_harmonizing(mvedit, captures, tmp_path):
     report, agreed = run("harmonize", "agreed", "--edited", tmp_path / "alone")
     before, after = (s["warp_psnr_on_guiding_matches"] for s in list(report["scores"].values())[1:])
     assert after > before + 4
+    part = ("--click", "42%,40%", "--prefer", "2: 0,0,50%,100%")
+    run("harmonize", "part", "--edited", tmp_path / "alone", *part)
+    selection = from_pil(Image.open(tmp_path / "part/selections/garden_000.png"))[0] > 0.5
+    assert 0.02 < selection.float().mean() < 0.5
     _, again = run(
         "edit", "again", *model, "--anchors", tmp_path / "agreed", "--reroll", "3, garden_009"
     )

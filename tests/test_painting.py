@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,19 +14,22 @@ from mvedit_core.capture.edits import load_edits, with_edits
 from mvedit_core.capture.formats.transforms import write_transforms
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.views import View
 from mvedit_core.editing import edit_views
 from mvedit_core.editing.paint import painted_area
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, photograph
 from mvedit_core.imaging.files import read_picture, save_picture
-from mvedit_core.imaging.operations import dilated, from_pil, to_pil
+from mvedit_core.imaging.operations import dilated, from_pil, resize, to_pil
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.matching.match_set import match_views
+from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.finetuning import finetune_splat
 from mvedit_core.splats.render.images import splat_views
 from mvedit_core.splats.surface.fusion import Surface, normals_of
 
-ROOF = (225, 145)  # in the first view at 512 px; the back of the roof does not show it
+ROOF = (337, 217)  # in the first view at 768 px; the back of the roof does not show it
 
 
 def changed(before, after):
@@ -35,34 +39,34 @@ def changed(before, after):
     return torch.cat(columns, dim=1).any(1)
 
 
-def check_stripes(before, after, camera, masks, points, host):
+def check_stripes(before, after, views, camera, masks, host):
+    points = camera.unproject(Surface(before, views, host).seen_by(camera).depth)
     pivot = points[masks[2] > 0].mean(0).double().numpy()
     for degrees in (0, -22, 22, -37, 37):
         side = turned(camera, pivot, degrees)
         assert whole_stripes(on_white(after, side, host), side, masks, points) == 5, degrees
     assert 0.9 < (len(after) - len(before)) / masks.sum() < 1.6
-    assert changed(before, after).float().mean() < 0.03
-    return pivot
+    assert changed(before, after).float().mean() < 0.02
+    back = turned(camera, pivot, 180)
+    assert (on_white(before, back, host) - on_white(after, back, host)).abs().max() < 0.03
 
 
 def test_stripes_finer_than_the_views_are_whole_from_the_sides(
     garden, garden_splat, garden_matches, host
 ):
-    """They are one pixel wide in the views."""
-    camera = garden[0].camera.resized(512, 384)
-    masks = stripe_masks(512, 384, ROOF, 4, 30)
-    picture = photograph(camera).lerp(BLUE, masks.amax(0))
-    anchor = with_edits(garden.subset([0]), [picture], host)
-    edited = edit_views(garden, garden_matches, None, host, anchors=anchor)
+    """The artist paints on the photo itself, which is six times as large as its view."""
+    camera, scratch = garden[0].camera.resized(768, 576), Scratch(host.temporary_folder)
+    photo = View.from_layers(garden[0].name, camera, Layers(photograph(camera)), scratch)
+    small = garden[0].with_image(resize(photo.image(), 128, 96), scratch)
+    views = replace(garden, items=(replace(small, original=lambda: photo), *garden.items[1:]))
+    masks = stripe_masks(768, 576, ROOF, 7, 45)
+    anchor = with_edits(views.subset([0]), [photo.image().lerp(BLUE, masks.amax(0))], host)
+    matches = match_views(views, garden_matches.matcher, host)
+    edited = edit_views(views, matches, None, host, anchors=anchor)
     assert edited[0].layers().selection.mean() < 0.03
     assert not edited[8].layers().selection.any()
     painted = finetune_splat(garden_splat, edited, host)
-    points = camera.unproject(Surface(garden_splat, garden, host).seen_by(camera).depth)
-    pivot = points[ROOF[::-1]].double().numpy()
-    for degrees in (0, -22, 22, -37, 37):
-        side = turned(camera, pivot, degrees)
-        assert whole_stripes(on_white(painted, side, host), side, masks, points) == 5, degrees
-    assert changed(garden_splat, painted).float().mean() < 0.02
+    check_stripes(garden_splat, painted, garden, camera, masks, host)
     far = [on_white(splat, garden[8].camera, host) for splat in (garden_splat, painted)]
     assert (far[0] - far[1]).abs().max() < 0.03
 
@@ -74,19 +78,14 @@ def test_a_splat_with_no_photos_is_painted_in_one_command(mvedit, data, host, tm
     few = ("--max-views", 12)
     mvedit("convert", file, views, "--size", 768, *few)
     photos = load_views(read_capture(views), host, 768)
-    masks, path = stripe_masks(768, 768, (384, 470), 7, 100), views / "images" / photos[6].name
+    painted = photos[9]  # the dog's back
+    masks, path = stripe_masks(768, 768, (384, 430), 7, 100), views / "images" / painted.name
     picture = read_picture(path, (768, 768))
     save_picture(picture.lerp(torch.cat([BLUE, torch.ones(1, 1, 1)]), masks.amax(0)), path)
     mvedit("edit", file, "--anchors", views, "--out", tmp_path / "out", "--size", 256, *few)
-    assert json.loads((tmp_path / "out/report.json").read_text())["anchors"] == [photos[6].name]
-    before, after, camera = (
-        read_splat(file),
-        read_splat(tmp_path / "out/splat.ply"),
-        photos[6].camera,
-    )
-    points = camera.unproject(Surface(before, photos, host).seen_by(camera).depth)
-    back = turned(camera, check_stripes(before, after, camera, masks, points, host), 180)
-    assert (on_white(before, back, host) - on_white(after, back, host)).abs().max() < 0.03
+    assert json.loads((tmp_path / "out/report.json").read_text())["anchors"] == [painted.name]
+    before, after = read_splat(file), read_splat(tmp_path / "out/splat.ply")
+    check_stripes(before, after, photos, painted.camera, masks, host)
     other = ("--out", tmp_path / "other", "--up=+x", *few)
     assert "other cameras" in mvedit("edit", file, "--anchors", views, *other, fails=True)
 

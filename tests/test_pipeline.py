@@ -60,10 +60,10 @@ def test_the_same_rows_give_the_same_here_and_on_a_server(
     table = save_table(
         tmp_path / "jobs.csv",
         [
-            [*headings, "capture", "splat", "base_steps", "epochs", "reshape"],
-            [*usual, captures / "garden", captures / "garden.ply", "", 2, ""],
-            [*usual, "three", "", 150, "", ""],  # few photos
-            [*usual, "three", captures / "garden.ply", "", 90, "yes"],  # new shapes
+            [*headings, "capture", "splat", "base_steps", "epochs", "reshape", "second_round"],
+            [*usual, captures / "garden", captures / "garden.ply", "", 2, "", "yes"],
+            [*usual, "three", "", 150, "", "", ""],  # few photos
+            [*usual, "three", captures / "garden.ply", "", 90, "yes", ""],  # new shapes
         ],
     )
     mvedit("batch", table, "--out", tmp_path / "here")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from conftest import cpu_host
+from conftest import host_in
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.editing import edit_views
@@ -68,7 +68,7 @@ def fill_the_disk():
 
 def job(capture, folder, stop=None, how=kill):
     progress = Stopper(folder, stop, how)
-    host = replace(cpu_host(folder), progress=progress, checkpoint_seconds=0 if stop else 5)
+    host = replace(host_in(folder), progress=progress, checkpoint_seconds=0 if stop else 5)
     try:
         run_job(load_views(read_capture(capture), host, 48), SETTINGS, folder / "out", host)
     except MVEditError as error:
@@ -134,7 +134,7 @@ def test_the_colour_solve_goes_on_too(garden, garden_splat, host, tmp_path):
         raise KeyboardInterrupt
 
     views, frozen = garden.subset([0, 4, 8]), FinetuneSettings(geometry="frozen")
-    stopping = replace(cpu_host(tmp_path), checkpoint_seconds=0)
+    stopping = replace(host_in(tmp_path), checkpoint_seconds=0)
     for done in (2, 7):
         with pytest.raises(KeyboardInterrupt):
             finetune_splat(
@@ -163,7 +163,7 @@ def test_finished_views_are_reused_but_never_after_a_change(
         settings = GuidanceSettings(consistency=consistency)
         return edit_views(views, garden_matches, sampler, host, settings, seed).key, len(calls)
 
-    used = cpu_host(tmp_path_factory.mktemp("used"))
+    used = host_in(tmp_path_factory.mktemp("used"))
     original, calls = edit(used)
     assert (calls, edit(used)) == (len(garden), (original, 1))
 
@@ -178,5 +178,5 @@ def test_finished_views_are_reused_but_never_after_a_change(
         {"seed": 1},
         {"nudge": 1e-4},
     ):
-        fresh = cpu_host(tmp_path_factory.mktemp("fresh"))
+        fresh = host_in(tmp_path_factory.mktemp("fresh"))
         assert original != edit(used, **change)[0] == edit(fresh, **change)[0], change

@@ -22,7 +22,7 @@ from .targets import Targets, cameras_around
 
 _MOST_CLOSE_UPS, _WHOLE_VIEWS = 40, 8  # the whole views hold the rest of the scene to its old look
 _WHOLE_SIDE = 256
-_PUSHES, _PUSH = 8, 0.004  # how often a Gaussian may be pushed back, and by what share of its depth
+_PUSHES, _PUSH = 10, 0.004  # how often a Gaussian may go back, and by what share of its depth
 _TOLERATED = 0.1  # the share of a painted pixel that may be hidden
 _HIDES = 0.3  # painted pixels, over all close-ups, that a Gaussian must hide to be pushed
 _REACH = 3  # in its own widths. A Gaussian that is further from the paint is never touched
