@@ -21,9 +21,8 @@ def default_length(views: Views, host: Host) -> tuple[int, int]:
     if choose_rasteriser(host).device.type != "cpu":
         return 7000, 1_500_000
     pixels = sum(camera.width * camera.height for camera in views.cameras) / len(views)
-    return max(500, min(7000, 100 * round(9e6 / (pixels + 100_000)))), min(
-        100_000, int(1.2 * pixels)
-    )
+    steps = max(500, min(7000, 100 * round(9e6 / (pixels + 100_000))))
+    return steps, min(100_000, int(1.2 * pixels))
 
 
 def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 0) -> Gaussians:

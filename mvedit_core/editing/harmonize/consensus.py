@@ -14,7 +14,6 @@ from ...capture.views import View, Views
 from ...imaging.displacement import COARSE, displaced, displacement, in_frame
 from ...imaging.operations import gaussian_blur
 from ...runtime.cache import Scratch
-from ...splats.gaussians import Gaussians
 from ...splats.optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
 
 # The first fit has no view-dependent colour, which would let each edit keep its own outlines.
@@ -69,7 +68,7 @@ class Consensus:
     def render(self, view: View) -> Tensor:  # [3, H, W]
         """On the view's own image, where the splat is transparent."""
         rasteriser, layers = self.refitter.rasteriser, view.layers()
-        self.splat: Gaussians = self.splat.to(rasteriser.device)
+        self.splat = self.splat.to(rasteriser.device)
         drawn = rasteriser(self.splat, view.camera)
         background = layers.image if layers.alpha is None else 1
         return (drawn.image.cpu() + (1 - drawn.alpha.cpu()) * background).clamp(0, 1)

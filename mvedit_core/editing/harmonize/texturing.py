@@ -60,9 +60,8 @@ class Texture:
         resolution = gaussian_blur(_log_resolution(camera, depth), _SMOOTHING * side)
         score = resolution - _OUTLIER_COST * aligned.disagreement
         # An edit's outline is never exactly the surface's, so the background would leak over it.
-        inside = F.pad(
-            ~near_edge(depth, max(1, round(_FEATHER * side)))[None, 2:-2, 2:-2], (2,) * 4
-        )
+        inside = ~near_edge(depth, max(1, round(_FEATHER * side)))
+        inside = F.pad(inside[None, 2:-2, 2:-2], (2, 2, 2, 2))  # the frame is an outline too
         inside = gaussian_blur(inside.float(), _FEATHER * side) ** 2
         return _Source(camera, depth, torch.cat([detail, score, resolution, inside]))
 
@@ -74,9 +73,8 @@ class Texture:
         details, scores = [], []
         for source in self._seeing_most(camera, depth):
             match = reproject(camera, depth, source.camera, source.depth, DEPTH_TOLERANCE)
-            detail, score, resolution, inside = sample(source.maps, match.warp_ab).split(
-                [3, 1, 1, 1]
-            )
+            found = sample(source.maps, match.warp_ab)
+            detail, score, resolution, inside = found.split([3, 1, 1, 1])
             confidence = (2 * match.confidence).clamp(max=1) * inside
             sharpness = (own_resolution - resolution + _ALIASING).exp().clamp(max=1)
             details.append(detail * sharpness * confidence)

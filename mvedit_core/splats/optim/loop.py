@@ -35,9 +35,8 @@ _BYTES_A_GAUSSIAN = 2000  # parameters, gradients, Adam's moments and the raster
 class Schedule:
     steps: int
     loss: PhotometricLoss
-    learning_rate_factor: Callable[
-        [str, float], float
-    ]  # of a parameter's name and the fraction done
+    # Of a parameter's name, and the fraction done.
+    learning_rate_factor: Callable[[str, float], float]
     steps_per_degree: int = 0  # SH bands join one by one; 0 trains them all from the start
     budget: int = 0  # Gaussians that densification may reach; 0 turns it off
     only_adds: bool = False  # densification removes and resets nothing
@@ -50,9 +49,8 @@ def against_target(
     """Both on one background, and equal wherever the view's training weight is 0."""
     layers = view.layers().map(lambda layer: layer.to(rendering.image.device))
     image, target, weight = rendering.image, layers.image, layers.training_weight
-    if (
-        layers.alpha is not None
-    ):  # a background that keeps changing cannot be painted into the splat
+    if layers.alpha is not None:
+        # A background that keeps changing cannot be painted into the splat.
         background = torch.rand(3, 1, 1, generator=generator).to(image.device)
         image = image + (1 - rendering.alpha) * background
         target = target + (1 - layers.alpha) * (background - 1)

@@ -82,9 +82,8 @@ def _uncovered(
     distances, eyes = torch.tensor(found[0]), eyes[found[1]]
     slack = _PUSHES * _PUSH * (splat.means - eyes).norm(dim=1)
     is_near = distances < _REACH * splat.log_scales.amax(1).exp() + slack
-    is_paint = torch.cat([torch.zeros(len(splat), 3), torch.ones(len(paint), 3)]).to(
-        rasteriser.device
-    )
+    is_paint = torch.zeros(len(splat) + len(paint), 3, device=rasteriser.device)
+    is_paint[len(splat) :] = 1
     moved = torch.zeros(len(splat), dtype=torch.bool)
     for _ in host.progress.track("Uncovering the paint", range(_PUSHES)):
         both, hides = splat.joined(paint).to(rasteriser.device), torch.zeros(len(splat))
@@ -95,10 +94,8 @@ def _uncovered(
         if not (pushed := is_near & (hides > _HIDES)).any():
             break
         means, log_scales = eyes.lerp(splat.means, 1 + _PUSH), splat.log_scales + _PUSH
-        splat, moved = (
-            replace(splat, means=means, log_scales=log_scales).where(pushed, splat),
-            moved | pushed,
-        )
+        splat = replace(splat, means=means, log_scales=log_scales).where(pushed, splat)
+        moved |= pushed
     return splat.joined(paint), moved
 
 
