@@ -80,6 +80,9 @@ def test_masks_keep_the_edit_local_in_a_splat_that_was_moved(
     )
 
     tuned, distances = read_splat(out / "splat.ply"), garden_splat.means[:, [0, 2]].norm(dim=1)
+    added = tuned.means[len(splat) :]
+    assert torch.cdist(added, splat.means[distances < 1.6]).amin(1).max() < 0.5
+    tuned = tuned.map(lambda value: value[: len(splat)])
     kept = (tuned.sh_dc == splat.sh_dc).all(1)
     assert kept[distances > 1.6].float().mean() > 0.99 > 0.03 > kept[distances < 1].float().mean()
     assert tuned.map(lambda value: value[kept]).key == splat.map(lambda value: value[kept]).key

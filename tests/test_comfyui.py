@@ -37,6 +37,7 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     graph["1"] = node("LoadMultiView", capture="garden", size=512)
     graph["2"]["inputs"]["steps"], graph["6"]["inputs"]["epochs"] = 500, 6
     graph["5"]["inputs"]["prompt"], graph["9"]["inputs"]["max_views"] = "splash it with paint", 0
+    graph["7"]["inputs"]["filename_prefix"] = "example/splat"  # other tests use the usual one
     result = server.run(graph)
 
     edited = pictures(server, result, "10")
@@ -45,7 +46,7 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
     photos = torch.stack([view.image() for view in garden])
     assert psnr((renders - edited) ** 2) > 22
     assert psnr((renders - edited) ** 2) > psnr((renders - photos) ** 2) + 7
-    assert result["outputs"]["7"]["text"] == ["output/mvedit/splat_00001_.ply"]
+    assert result["outputs"]["7"]["text"] == ["output/example/splat_00001_.ply"]
     assert result["outputs"]["8"]["result"][0].endswith(".ply")  # it reached ComfyUI's viewer
 
     graph["5"]["inputs"] |= {"prompt": "cover it in moss"}

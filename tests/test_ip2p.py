@@ -15,6 +15,8 @@ from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
+from mvedit_core.imaging.displacement import registered
+from mvedit_core.imaging.operations import psnr
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.plan import JobSettings
 
@@ -60,7 +62,8 @@ def test_guidance_brings_the_second_view_to_the_first(pipeline, garden, garden_s
         GuidanceSettings(mode=mode, paper=PaperSettings(patches=2, backward_rate=50)),
     )
     first, second = (step.view for step in matches.plan(with_keys=mode == "fast"))
-    assert torch.equal(guided[first].image(), alone[first].image())
+    unguided = registered(alone[first].image(), views[first].image())
+    assert psnr((guided[first].image() - unguided) ** 2) > 45  # both were rounded to 8 bits
     before, after = warp_psnr([alone, guided], [(second, first, matches.between(second, first))])
     print(f"Warp PSNR: alone {before:.2f}, guided {after:.2f} dB")
     assert after > before + 0.1

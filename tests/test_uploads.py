@@ -168,6 +168,9 @@ def test_an_upload_goes_to_its_own_tab(server, page, panel, scans):
     held, tab = hold_uploads(page), active_tab(page)
     drop(page, panel, scans / "4")
     expect(panel).to_contain_text("Uploading")
+    # ComfyUI starts an import before it leaves the open tab, and can save it into that tab.
+    page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
+    expect(panel).to_have_count(0)
     show_graph(page, {"1": node("LoadMultiView", capture="garden", size=64)}, 1, [420, 480])
     with page.expect_response("**/mvedit/uploads/*"):
         release(page, held)
