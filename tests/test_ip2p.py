@@ -15,8 +15,6 @@ from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.garden.scene import exact_match, garden_views
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
-from mvedit_core.imaging.displacement import registered
-from mvedit_core.imaging.operations import psnr
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.plan import JobSettings
 
@@ -47,7 +45,11 @@ def test_off_equals_diffusers_pipeline(pipeline, garden, host):
 
 
 @pytest.mark.parametrize("mode", ["fast", "paper"])
-def test_guidance_brings_the_second_view_to_the_first(pipeline, garden, garden_splat, host, mode):
+def test_guidance_brings_the_second_view_to_the_first(
+    pipeline, garden, garden_splat, host, mode, monkeypatch
+):
+    # Random weights draw nothing that could be registered to a photo.
+    monkeypatch.setattr("mvedit_core.editing.model_pass.registered", lambda edit, photo: edit)
     views, sampler = (
         garden.subset([0, 1]),
         load_sampler(pipeline[1], PROMPT, host, SamplerSettings(steps=4)),
@@ -62,8 +64,7 @@ def test_guidance_brings_the_second_view_to_the_first(pipeline, garden, garden_s
         GuidanceSettings(mode=mode, paper=PaperSettings(patches=2, backward_rate=50)),
     )
     first, second = (step.view for step in matches.plan(with_keys=mode == "fast"))
-    unguided = registered(alone[first].image(), views[first].image())
-    assert psnr((guided[first].image() - unguided) ** 2) > 45  # both were rounded to 8 bits
+    assert torch.equal(guided[first].image(), alone[first].image())
     before, after = warp_psnr([alone, guided], [(second, first, matches.between(second, first))])
     print(f"Warp PSNR: alone {before:.2f}, guided {after:.2f} dB")
     assert after > before + 0.1

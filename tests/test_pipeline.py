@@ -62,7 +62,7 @@ def test_the_same_rows_give_the_same_here_and_on_a_server(
         [
             [*headings, "capture", "splat", "base_steps", "epochs", "reshape", "second_round"],
             [*usual, captures / "garden", captures / "garden.ply", "", 2, "", "yes"],
-            [*usual, "three", "", 150, "", "", ""],  # few photos
+            [*usual, "three", "", 300, "", "", ""],  # few photos
             [*usual, "three", captures / "garden.ply", "", 90, "yes", ""],  # new shapes
         ],
     )
@@ -76,10 +76,13 @@ def test_the_same_rows_give_the_same_here_and_on_a_server(
         errors = [(a.image() - b.image()) ** 2 for a, b in zip(ours, theirs, strict=True)]
         splats = read_splat(here / "splat.ply"), read_splat(next(there.glob("splat_*.ply")))
         drawn = [torch.stack(list(render(splat, ours.cameras, host))) for splat in splats]
-        alike = psnr(torch.stack(errors)), psnr((drawn[0] - drawn[1]) ** 2)
+        # Training from scratch does not constrain alpha, so a rounding error can change it.
+        channels = 3 if number == 1 else 4
+        alike = psnr(torch.stack(errors)), psnr((drawn[0] - drawn[1])[:, :channels] ** 2)
         print(f"Row {number}: the views agree to {alike[0]:.1f} dB, the splats to {alike[1]:.1f}")
         assert alike[0] > 40
         assert alike[1] > 30
+        assert len(splats[0]) == pytest.approx(len(splats[1]), rel=0.03)
         if number == 2:
             assert min(map(len, splats)) > len(base)
 

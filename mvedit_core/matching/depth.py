@@ -25,7 +25,7 @@ DEPTH_TOLERANCE = 0.03  # of the depth
 # A match that is visible, but may be a pixel or more off, has this confidence. It still carries an
 # edit. It is not scored, and it gives way to a better one.
 _IMPRECISE = 0.4
-_PRECISE = 0.05  # pixels of expected error. On the generated scene, 99% are then within a pixel
+_PRECISE = 0.04  # pixels of expected error. On the generated scene, 99% are then within a pixel
 _PHOTO_NOISE = 0.003
 
 

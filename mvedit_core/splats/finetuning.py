@@ -81,7 +81,7 @@ def _fast(refitter: Refitter, views: Views, steps: int, geometry: Geometry, seed
         return refitter.fit(start, views, recipe, steps, geometry, _STAGE, seed)
     first = max(1, round(_BEFORE_DETAIL * steps))
     rough = refitter.fit(start, views, _AGREED, first, geometry, _STAGE, seed)
-    seeded = with_detail_seeds(rough, views, int(refitter.selected.sum()), rasteriser, host)
+    seeded = with_detail_seeds(rough, views, refitter.selected, rasteriser, host)
     return refitter.fit(seeded, views, _DETAILED, steps - first, "free", "Fitting the detail", seed)
 
 
