@@ -101,9 +101,10 @@ class Camera:
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]
         """The pixel positions and the depths of points in the world."""
         matrix = points.new_tensor(self.intrinsics @ self.world_to_camera[:3])
-        projected = points @ matrix[:, :3].T + matrix[:, 3]
-        depths = projected[..., 2]
-        return projected[..., :2] / depths[..., None].clamp(min=1e-9), depths
+        # One plane for each coordinate, since torch is slow along an axis of length 2 or 3.
+        planes = matrix[:, 3:].addmm(matrix[:, :3], points.reshape(-1, 3).T)
+        planes = planes.view(3, *points.shape[:-1])
+        return (planes[:2] / planes[2].clamp(min=1e-9)).movedim(0, -1), planes[2]
 
     def rays(self) -> Tensor:  # [H, W, 3]
         """Each pixel's direction in the camera's frame, with z = 1."""
@@ -112,8 +113,10 @@ class Camera:
         return torch.nn.functional.pad(plane.float(), (0, 1), value=1.0)
 
     def unproject(self, depth: Tensor) -> Tensor:  # [H, W] -> [H, W, 3] in the world
-        matrix = depth.new_tensor(self.camera_to_world[:3])
-        return (self.rays().to(depth) * depth[..., None]) @ matrix[:, :3].T + matrix[:, 3]
+        right, down, forward, centre = depth.new_tensor(self.camera_to_world[:3].T)[..., None, None]
+        x = (torch.arange(self.width).to(depth) + 0.5 - self.cx) / self.fx
+        y = (torch.arange(self.height).to(depth) + 0.5 - self.cy) / self.fy
+        return centre.addcmul(right * x + (down * y[:, None] + forward), depth).movedim(0, -1)
 
 
 def look_at(eye: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:  # [3] -> [4, 4]

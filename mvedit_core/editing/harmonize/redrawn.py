@@ -6,6 +6,7 @@ from torch import Tensor
 from ...capture.camera import Camera
 from ...capture.views import Views
 from ...imaging.displacement import registered, shared_detail
+from ...imaging.operations import dilated, eroded
 from ...runtime.cache import digest
 from ...splats.gaussians import Gaussians
 from ...splats.optim.lifting import lifted_means
@@ -17,6 +18,12 @@ _EDITS = 16  # that are looked at
 # and edits that keep the shapes have over 0.7.
 _REDRAWN, _KEPT = 0.55, 0.7
 _GAP = 0.02  # of the views. So much that the splat lacks, such as sky, needs the photos' matches
+_SPECK = 0.02  # of the long side. Training leaves shadows transparent, but those are no gaps
+
+
+def _covered(alpha: Tensor) -> Tensor:  # [1, H, W] twice
+    radius = round(_SPECK * max(alpha.shape))
+    return coverage_weight(eroded(dilated(alpha, radius), radius))
 
 
 class Redrawn:
@@ -42,7 +49,7 @@ class Redrawn:
         drawn = self.rasteriser(self.splat, camera, self.shared)
         shared = drawn.image[:1] / drawn.alpha.clamp(min=1e-6)
         redrawn = ((_KEPT - shared) / (_KEPT - _REDRAWN)).clamp(0, 1)
-        return (redrawn * coverage_weight(drawn.alpha)).cpu()
+        return (redrawn * _covered(drawn.alpha)).cpu()
 
     def share(self) -> float:
         """Of what is to be edited."""
@@ -54,8 +61,7 @@ class Redrawn:
     def has_gaps(self) -> bool:
         """Whether the splat lacks a part of what is to be edited."""
         gaps = [
-            wanted_in(view)
-            * (1 - coverage_weight(self.rasteriser(self.splat, view.camera).alpha.cpu()))
+            wanted_in(view) * (1 - _covered(self.rasteriser(self.splat, view.camera).alpha).cpu())
             for view in self.edits
         ]
         return sum(float(gap.mean()) for gap in gaps) > _GAP * len(gaps)

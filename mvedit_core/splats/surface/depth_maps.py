@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...capture.camera import Camera
-from ...imaging.operations import guided_upsample
+from ...imaging.operations import dilated, guided_upsample
 
 JUMP = 0.06  # of the depth. A larger step between two pixels is an occlusion edge
 _BEND = 0.03  # of the depth. A larger second difference is an edge too
@@ -52,7 +52,7 @@ def near_edge(depth: Tensor, radius: int) -> Tensor:  # [H, W] bool
     padded = F.pad(inverse, (1, 1, 1, 1), mode="replicate")
     bends = [(_pair_sum(padded, axis, 1) - 2 * padded)[:, 1:-1, 1:-1].abs() for axis in (1, 2)]
     is_edge = torch.maximum(*bends) >= _BEND * inverse
-    return F.max_pool2d(is_edge.float(), 2 * radius - 1, 1, radius - 1)[0] > 0
+    return dilated(is_edge.float(), radius - 1)[0] > 0
 
 
 def subsampled(depth: Tensor, camera: Camera) -> Tensor:  # [H, W] -> [h, w]
