@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scenes import near
 
 from mvedit_core.capture.edits import load_edits, with_edits
-from mvedit_core.capture.loading import read_capture
+from mvedit_core.capture.layers import Layers
+from mvedit_core.capture.loading import edit_layers, read_capture
 from mvedit_core.capture.picking import pick
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
@@ -84,6 +85,14 @@ def test_an_upright_edit_of_a_turned_photo_and_a_transparent_layer(garden, host)
     layer[[0, 3], 40:44, 60:70] = 1
     (painted,) = with_edits(garden.subset([0]), [layer], host)
     assert torch.equal(painted.image(), photo.lerp(layer[:3], layer[3:]))
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_an_upright_transparent_layer_goes_on_a_turned_photo(garden, turns):
+    photo, layer = garden[0].image(), torch.zeros(4, 96, 128)
+    layer[[0, 3], 40:44, 60:70] = 1
+    image, _ = edit_layers(layer.rot90(turns, (1, 2)), Layers(photo), "", turns)
+    torch.testing.assert_close(image, photo.lerp(layer[:3], layer[3:]))
 
 
 def test_a_small_selection_is_edited_at_the_models_size_and_stitched_back(garden, host):

@@ -208,7 +208,11 @@ def edit_layers(
     """The edit on its photo, and what it leaves unseen. The photo shows where it is transparent."""
     if len(edit) == 4:
         # An edit of a transparent photo has that photo's alpha, which must count only once.
-        both = resize(torch.cat([photo.image, photo.product(photo.alpha)]), *size_of(edit))
+        both = torch.cat([photo.image, photo.product(photo.alpha)])
+        # Painting programs show a photo upright, so that is how a layer is most likely saved.
+        if same_shape(size_of(upright := both.rot90(turns, (1, 2))), size_of(edit)):
+            both = upright
+        both = resize(both, *size_of(edit))
         alpha = both[3:].maximum(edit[3:])
         edit = both[:3].lerp(1 - alpha * (1 - edit[:3]), edit[3:] / alpha.clamp(min=1e-6))
     image, covered = aligned_edit(edit, photo.image, name, turns)
