@@ -24,11 +24,11 @@ _NEAREST = 10  # of them, that one view looks at
 _DETAIL = 0.012  # finer bands come from one edit, and coarser ones from the consensus
 _SMOOTHING = 0.016  # of the scores, so that the choice does not speckle
 _FEATHER = 0.004  # at outlines
-_STRONGEST = 0.2  # of a colour. A stronger difference is a misplaced edge, and not texture
+_STRONGEST = 0.25  # of a colour. A stronger difference is a misplaced edge, and not texture
 _COLOUR = 0.5  # the share of colour detail that is kept. It is mostly noise
 _DECISIVENESS = 8  # an edit with a fifth more pixels on a surface gets four times the weight
 _OUTLIER_COST = 4.5  # in log pixels, for a disagreement of 1
-_ALIASING = 0.4  # in log pixels. A view with fewer than the source's gets fainter detail
+_ALIASING = 0.5  # in log pixels. A view with fewer than the source's gets fainter detail
 
 
 @dataclass(frozen=True)
