@@ -48,8 +48,9 @@ def print_stripes(
     camera = views[number].camera
     camera = camera.resized(round(camera.width * scale), round(camera.height * scale))
     place = (round(centre[0] * camera.width), round(centre[1] * camera.height))
-    masks = stripe_masks(camera.width, camera.height, place, 7, 100)
-    photo = resize(views[number].image(), camera.width, camera.height)
+    masks = stripe_masks(camera.width, camera.height, place, thickness=7, length=100)
+    original = views[number].original or (lambda: views[number])
+    photo = resize(original().image(), camera.width, camera.height)
     anchor = with_edits(views.subset([number]), [photo.lerp(BLUE, masks.amax(0))], host)
     edited, carrying = timed(edit_views, views, matches, None, host, None, 0, anchor)
     painted, fitting = timed(finetune_splat, splat, edited, host)
