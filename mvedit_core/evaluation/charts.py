@@ -11,7 +11,7 @@ from ..capture.views import Views
 from ..imaging.operations import box_blur
 from ..matching.match_set import Matches
 from ..output.lettering import legible
-from .pixels import SURE, warp_error
+from .pixels import MATCHED, warp_error
 
 _FULL_SCALE = 0.25  # of the error, as a root mean square
 _NAMED, _NAME_SIZE = 3, 8
@@ -25,7 +25,7 @@ def error_heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [4
     if (other := matches.partner(index)) is None:
         return torch.zeros(4, camera.height, camera.width)
     match = matches.between(index, other)
-    error = warp_error(edited[index], edited[other], match) * (match.confidence > SURE)
+    error = warp_error(edited[index], edited[other], match) * (match.confidence > MATCHED)
     heat = (box_blur(error[None], 1).sqrt() / _FULL_SCALE).clamp(max=1)
     colours = torch.tensor(colormaps["inferno"](heat[0].numpy())).movedim(-1, 0)[:3].float()
     return torch.cat([colours, (2 * heat).clamp(max=1)])

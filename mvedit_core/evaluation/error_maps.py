@@ -16,7 +16,7 @@ from ..imaging.operations import box_blur, normalised, sample
 from ..matching.match_set import Matches
 from ..splats.gaussians import Gaussians
 from ..splats.render.rasterisers import own_rasteriser, render
-from .pixels import SURE
+from .pixels import MATCHED
 
 CELLS = 32  # on a map's long side
 _COMPARED_SIDE = 128  # finer differences, as between blades of grass, average out at this size
@@ -143,7 +143,7 @@ class MatchComparison:
         for a, b in host.progress.track("Comparing views", pairs):
             match = matches.between(a, b)
             ours, theirs = pixels_of(a), sample(pixels_of(b), match.warp_ab)
-            weight = ours[6:] * theirs[6:] * (match.confidence > SURE)
+            weight = ours[6:] * theirs[6:] * (match.confidence > MATCHED)
             stack = torch.cat([weight * (ours[:6] - theirs[:6]), weight])
             edit, photo, weight = _shrunk(stack, cameras[a], _COMPARED_SIDE).split([3, 3, 1])
             maps = torch.stack([edit.abs().mean(0), photo.abs().mean(0), weight[0]])
@@ -185,5 +185,5 @@ def _linked_cells(
     """The cells of a whose centres are matched, and the cells of b that they land in."""
     both = torch.cat([warp_ab.movedim(-1, 0), confidence[None]])
     centres = F.interpolate(both[None], map_a.shape, mode="nearest-exact")[0].flatten(1)
-    (here,) = torch.nonzero(centres[2] > SURE, as_tuple=True)
+    (here,) = torch.nonzero(centres[2] > MATCHED, as_tuple=True)
     return here, _cells_at(centres[:2, here].T, map_b.shape)

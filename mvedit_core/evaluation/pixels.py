@@ -11,6 +11,7 @@ from ..imaging.operations import box_blur, fit_affine, psnr, sample
 from ..matching.warp import Match
 
 SURE = 0.5  # the confidence of a match that is scored
+MATCHED = 0.3  # and of one that is good enough to show where a fault is
 Correspondences = Iterable[tuple[int, int, Match]]  # view a, view b, and the match from a to b
 
 
