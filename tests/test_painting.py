@@ -29,7 +29,7 @@ from mvedit_core.splats.finetuning import finetune_splat
 from mvedit_core.splats.render.images import splat_views
 from mvedit_core.splats.surface.fusion import Surface, normals_of
 
-ROOF = (337, 217)  # in the first view at 768 px; the back of the roof does not show it
+ROOF = (337, 245)  # in the first view at 768 px. Nearer the ridge, the splat is not opaque
 
 
 def changed(before, after):
