@@ -84,7 +84,8 @@ def test_the_depth_and_the_frames_are_near_the_truth_and_holes_weigh_less(path, 
 
 
 def test_the_built_in_frames_make_a_better_splat_than_the_photos_alone(host):
-    cameras = orbit(48, 96)[20:27]
+    """The photos are 22 degrees apart. At 15 degrees and this size, the frames add little."""
+    cameras = orbit(32, 96)[:7]
     photos, between = photographed(cameras[::2], host), photographed(cameras[1::2], host)
     matches = match_by_flow(photos, host)
     alone = train_splat(with_points(with_depth(photos, matches, host)), host, 600)
