@@ -13,7 +13,7 @@ from mvedit_core.capture.views import Views
 from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.host import Host
 from mvedit_core.imaging.operations import box_blur
-from mvedit_core.runtime.cache import Scratch, Store
+from mvedit_core.runtime.cache import Store
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.render.rasterisers import choose_rasteriser, render
@@ -42,7 +42,7 @@ def main(capture: Path, edited: Path, size: int = 256) -> None:
             tuned, seconds = timed(finetune_splat, splat, split(views)[0], host, settings)
             row(name, seconds, *scores(tuned, views))
 
-        small, scratch = load_views(stored, host, size // 4), Scratch(host.temporary_folder)
+        small, scratch = load_views(stored, host, size // 4), host.scratch()
         swapped = tuple(view.with_image(view.image().roll(1, 0), scratch) for view in small)
         sharpness = []
         for each in (splat, finetune_splat(splat, Views(swapped, unedited=small), host)):

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import torch
 
-from .runtime.cache import Store
+from .runtime.cache import Store, Tensors
+from .runtime.memory_cache import MemoryCache, memory_cache
 from .runtime.progress import Progress
+from .runtime.scratch import Scratch
 
 # Brings a managed model to the device. The host may offload it at any time, to make room for
 # another, so call this before each use.
@@ -50,6 +52,41 @@ class Host:
     manage: Callable[[torch.nn.Module, int], AbstractContextManager[Load]] = _unmanaged
     # How often training is saved: the most work that a stop can cost.
     checkpoint_seconds: float = 5.0
+
+    @property
+    def pixel_device(self) -> torch.device:
+        """Where views, depth and matches are kept and worked on: an NVIDIA card, or the CPU.
+
+        Other GPUs run only the models, since the splat kernels cannot run there.
+        """
+        if self.device.type != "cuda" or torch.version.hip or not torch.cuda.is_available():
+            return torch.device("cpu")
+        index = self.device.index
+        return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+    @property
+    def memory(self) -> MemoryCache:
+        return memory_cache(self.pixel_device)
+
+    @property
+    def saves_cheap_work(self) -> bool:
+        """Whether depth, its matches and features go to disk. A GPU can make them again."""
+        return self.pixel_device.type == "cpu"
+
+    def scratch(self) -> Scratch:
+        return Scratch(self.temporary_folder, self.memory)
+
+    def cached(self, key: str, build: Callable[[], Tensors], on_disk: bool = True) -> Tensors:
+        """The entry, on the pixel device and read-only. `build` runs only if no cache has it."""
+        if (tensors := self.memory.find((self.store.folder, key))) is not None:
+            return tensors
+        stored = self.store.find(key) if on_disk else None
+        made = build() if stored is None else stored
+        tensors = self.memory.put((self.store.folder, key), made)
+        if on_disk and stored is None:
+            # What was made on the CPU, such as a decoded photo, need not be copied back.
+            self.store.put(key, {n: x if x.is_cpu else tensors[n] for n, x in made.items()})
+        return tensors
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from .guidance.sampling import Editor
 from .guidance.settings import GuidanceSettings
 from .host import Host
 from .matching.choosing import MatcherName
-from .matching.depth import match_by_depth
+from .matching.depth import match_by_depth, rough_geometry
 from .matching.match_set import Matches, match_views
 from .matching.roma import RoMaMatcher, Scene
 from .output.folder import findings, write_results, write_tries
@@ -66,10 +66,11 @@ def find_matches(
     matcher: MatcherName,
     host: Host,
     scene: Scene = "outdoor",
-    splat: Gaussians | None = None,  # for the depth matcher
+    splat: Gaussians | None = None,  # for the depth matcher, and to save RoMa work
 ) -> Matches:
     if matcher == "roma":
-        return match_views(views, RoMaMatcher(host, scene), host)
+        geometry = rough_geometry(views, splat, host)
+        return match_views(views, RoMaMatcher(host, scene, geometry=geometry), host)
     return match_by_flow(views, host) if matcher == "flow" else match_by_depth(views, splat, host)
 
 
@@ -133,7 +134,7 @@ class _Job:
     def matches(self) -> Matches | None:
         if (matcher := self.plan.matcher) is None:
             return None
-        base = self.base if matcher == "depth" else None
+        base = self.base if matcher == "depth" or self.plan.has_geometry else None
         with self.timed("matching"):
             return find_matches(self.views, matcher, self.host, self.settings.scene, base)
 
@@ -208,6 +209,7 @@ class _Job:
 
     def _report(self, folder: Path, found: dict[str, Any]) -> dict[str, Any]:
         has_splat = self.given is not None or self.timed.seconds.keys() & {"base splat", "training"}
+        self.host.store.flush()
         report = {
             "version": REPORT_VERSION,
             "settings": asdict(self.settings) | {"size": self.views.long_side},

@@ -50,6 +50,7 @@ class JobPlan:
     fit: Literal["finetune", "sparse"] | None  # how the splat is made; None if there is to be none
     needs_cameras: bool
     selects: bool
+    has_geometry: bool  # a splat tells RoMa which pairs to match
     finds_consensus: bool  # edits are harmonized, and there is a splat to fit to them
 
     def needs(self) -> Needs:
@@ -112,6 +113,9 @@ def plan_job(
         fit=fit,
         needs_cameras=needs_cameras,
         selects=selects,
+        # With tries too, so that they show the view that the whole job starts from.
+        has_geometry=matcher == "roma"
+        and (has_splat or bool(settings.finetune.epochs and not sparse)),
         finds_consensus=harmonizes and has_base,
     )
 

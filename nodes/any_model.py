@@ -8,7 +8,7 @@ from comfy_api.latest import io, ui
 
 from ..mvedit_core.capture.views import View, Views
 from ..mvedit_core.editing.plan import plan_edit
-from ..mvedit_core.editing.request import wanted_in
+from ..mvedit_core.editing.request import has_anything_wanted
 from ..mvedit_core.errors import MVEditError
 from ..mvedit_core.guidance.settings import GuidanceSettings
 from ..mvedit_core.matching.match_set import Matches
@@ -65,11 +65,12 @@ class KeyViews(io.ComfyNode):
     def execute(
         cls, views: Views, matches: Matches, edit: str, anchors: Views | None = None
     ) -> io.NodeOutput:
-        steps = plan_edit(views, matches, comfy_host(), GuidanceSettings(), anchors).steps
-        # Views that are left out of a larger number of anchors were picked to be edited anew.
-        is_all = edit == _ALL or len(steps) < len(anchors or ())
+        plan = plan_edit(views, matches, comfy_host(), GuidanceSettings(), anchors)
+        steps, is_all = plan.steps, edit == _ALL or plan.is_reroll
         chosen = [
-            views[s.view] for s in steps if (is_all or s.is_key) and wanted_in(views[s.view]).any()
+            views[s.view]
+            for s in steps
+            if (is_all or s.is_key) and has_anything_wanted(views[s.view])
         ]
         if not chosen:
             raise MVEditError(

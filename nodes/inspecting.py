@@ -7,7 +7,7 @@ from comfy_api.latest import io
 
 from ..mvedit_core.capture.views import Views
 from ..mvedit_core.matching.match_set import Matches
-from ..mvedit_core.runtime.cache import digest
+from ..mvedit_core.runtime.digests import digest
 from ..mvedit_core.runtime.files import staged
 from ..mvedit_core.serving.inspector import write_inspection
 from .adapters.host import comfy_host

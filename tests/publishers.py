@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 import trustme
 
-from mvedit_core.runtime.cache import sha256_of
+from mvedit_core.runtime.digests import sha256_of
 
 COMMIT, CDN, XET = "c0" * 20, "cdn.example", "xet.example"
 HOSTS = ("huggingface.co", "github.com", "dl.fbaipublicfiles.com", "www.cs.cmu.edu", CDN, XET)

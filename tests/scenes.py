@@ -13,7 +13,6 @@ from mvedit_core.evaluation.pixels import SURE
 from mvedit_core.garden.scene import exact_depth, exact_match
 from mvedit_core.host import Host
 from mvedit_core.imaging.operations import pixel_centres, psnr, sample
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.render.rasterisers import render
 
 CPU = Host(torch.device("cpu"))
@@ -26,7 +25,7 @@ def mean_psnr(splat, views):
 
 def repainted(views, host, paint):
     """`paint` takes a view and gives its new picture."""
-    scratch = Scratch(host.temporary_folder)
+    scratch = host.scratch()
     return replace(
         views, items=tuple(v.with_image(paint(v), scratch) for v in views), unedited=views
     )

@@ -22,7 +22,6 @@ from mvedit_core.imaging.operations import dilated, pixel_centres, psnr
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.match_set import match_views
-from mvedit_core.runtime.cache import Scratch
 
 PROMPT, OFF = "splash it with paint", GuidanceSettings(mode="off")
 MAGENTA = torch.tensor([1.0, 0, 1])[:, None, None]
@@ -119,7 +118,7 @@ def test_a_try_is_what_the_job_starts_from_and_a_reroll_keeps_the_rest(
 
 
 def test_a_first_view_that_hides_the_model_does_not_bring_back_another_prompt(garden, host):
-    scratch, views = Scratch(host.temporary_folder), garden.subset([0, 1, 2])
+    scratch, views = host.scratch(), garden.subset([0, 1, 2])
     items = (
         views[0].with_selection(torch.zeros(1, 96, 128), scratch),
         *views.items[1:],

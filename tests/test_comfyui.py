@@ -18,7 +18,6 @@ from mvedit_core.editing import view_seed
 from mvedit_core.evaluation import warp_psnr
 from mvedit_core.garden.scene import exact_match
 from mvedit_core.imaging.operations import psnr, to_pil
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.render.rasterisers import render
@@ -55,7 +54,7 @@ def test_the_example_gives_an_edited_ply(server, garden, host, tmp_path):
 
 
 def test_guidance_makes_the_views_agree(server, garden, host):
-    scratch, sets = Scratch(host.temporary_folder), []
+    scratch, sets = host.scratch(), []
     for guidance in ("off", "fast"):
         images = pictures(server, server.run(edit_graph(guidance=guidance)), "10")
         sets.append([v.with_image(image, scratch) for v, image in zip(garden, images, strict=True)])

@@ -21,7 +21,7 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.imaging.perceptual import Perceptual
 from mvedit_core.matching.roma import RoMaMatcher
 from mvedit_core.runtime import download
-from mvedit_core.runtime.cache import sha256_of
+from mvedit_core.runtime.digests import sha256_of
 from mvedit_core.runtime.models import DINOV2_LARGE, INSTRUCT_PIX2PIX, ROMA, VGG16
 from mvedit_core.runtime.progress import Progress
 from mvedit_core.runtime.weights import WeightsFile

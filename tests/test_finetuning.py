@@ -11,7 +11,6 @@ from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import View, Views
 from mvedit_core.errors import MVEditError
 from mvedit_core.imaging.operations import box_blur, pixel_centres, psnr
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.selection.masks import with_selections
 from mvedit_core.splats.blending import blend
 from mvedit_core.splats.files import read_splat, write_splat
@@ -35,7 +34,7 @@ def test_fine_tuning_on_the_unedited_photos_loses_nothing(garden, garden_splat, 
 
 
 def test_a_flat_colour_reaches_the_ply(garden, garden_splat, host, tmp_path):
-    scratch, pink = Scratch(host.temporary_folder), torch.tensor([0.9, 0.2, 0.6])[:, None, None]
+    scratch, pink = host.scratch(), torch.tensor([0.9, 0.2, 0.6])[:, None, None]
     views = Views(tuple(view.with_image(pink.expand(3, 96, 128), scratch) for view in garden))
     write_splat(
         finetune_splat(garden_splat, views, host, FinetuneSettings(epochs=3)), tmp_path / "pink.ply"
@@ -45,7 +44,7 @@ def test_a_flat_colour_reaches_the_ply(garden, garden_splat, host, tmp_path):
 
 def test_masked_pixels_do_not_train_and_transparent_ones_stay_empty(garden, garden_splat, host):
     scratch, left = (
-        Scratch(host.temporary_folder),
+        host.scratch(),
         (torch.arange(128) < 64).expand(1, 96, 128).float(),
     )
 
@@ -141,7 +140,7 @@ def test_a_new_shape_grows_inside_its_masks_and_blends_away(garden, garden_splat
     """A ball comes to rest on the roof."""
     views, scratch, edits = (
         garden.subset([0, 2, 4, 6, 8, 10, 12, 14]),
-        Scratch(host.temporary_folder),
+        host.scratch(),
         [],
     )
     for view in views:

@@ -19,7 +19,6 @@ from mvedit_core.matching.graph import chain, choose_keys, keys_first, shortlist
 from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.sky import with_sky_where_unmatched
 from mvedit_core.matching.warp import Match
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.surface.fusion import Surface
 
@@ -64,7 +63,7 @@ def test_matches_are_cached_by_content(garden, garden_splat, host):
 
     first = calls(garden)
     assert calls(replace(garden, items=tuple(replace(v, name=f"x{v.name}") for v in garden))) == 0
-    changed = garden[0].with_image(1 - garden[0].image(), Scratch(host.temporary_folder))
+    changed = garden[0].with_image(1 - garden[0].image(), host.scratch())
     assert 0 < calls(replace(garden, items=(changed, *garden.items[1:]))) < first / 4
     assert calls(garden, replace(garden_splat, means=garden_splat.means + 1e-3)) == first
 

@@ -20,7 +20,6 @@ from mvedit_core.imaging.operations import box_blur, gaussian_blur, psnr
 from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.match_set import match_views
 from mvedit_core.plan import JobSettings, plan_job
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.finetuning import FinetuneSettings
 
 PROMPT = "make it autumn"
@@ -159,7 +158,7 @@ def test_reshape_without_a_splat_still_harmonizes(garden, host):
 
 
 def test_a_consensus_keeps_to_the_selection_and_to_an_anchor(garden, garden_matches, redrawn, host):
-    scratch, few = Scratch(host.temporary_folder), [0, 1, 2, 3]
+    scratch, few = host.scratch(), [0, 1, 2, 3]
     marked = [view.with_selection(near(view, (0, -1, 0), 2), scratch) for view in garden]
     views, anchor = replace(garden, items=tuple(marked)), redrawn[0].subset([1])
     result = harmonize_views(views, garden_matches, redrawn[1].subset(few), host, anchors=anchor)

@@ -23,7 +23,6 @@ from mvedit_core.imaging.files import read_picture, save_picture
 from mvedit_core.imaging.operations import dilated, from_pil, resize, to_pil
 from mvedit_core.matching.depth import match_by_depth
 from mvedit_core.matching.match_set import match_views
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.files import read_splat, write_splat
 from mvedit_core.splats.finetuning import finetune_splat
 from mvedit_core.splats.render.images import splat_views
@@ -55,7 +54,7 @@ def test_stripes_finer_than_the_views_are_whole_from_the_sides(
     garden, garden_splat, garden_matches, host
 ):
     """The artist paints on the photo itself, which is six times as large as its view."""
-    camera, scratch = garden[0].camera.resized(768, 576), Scratch(host.temporary_folder)
+    camera, scratch = garden[0].camera.resized(768, 576), host.scratch()
     photo = View.from_layers(garden[0].name, camera, Layers(photograph(camera)), scratch)
     small = garden[0].with_image(resize(photo.image(), 128, 96), scratch)
     views = replace(garden, items=(replace(small, original=lambda: photo), *garden.items[1:]))

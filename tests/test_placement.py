@@ -18,7 +18,6 @@ from mvedit_core.imaging.files import read_picture, save_picture
 from mvedit_core.imaging.locating import aligned_edit, locate
 from mvedit_core.imaging.operations import dilated, psnr, resize
 from mvedit_core.imaging.placement import Placement
-from mvedit_core.runtime.cache import Scratch
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 4, 8, 16]))
@@ -96,7 +95,7 @@ def test_an_upright_transparent_layer_goes_on_a_turned_photo(garden, turns):
 
 
 def test_a_small_selection_is_edited_at_the_models_size_and_stitched_back(garden, host):
-    scratch, views = Scratch(host.temporary_folder), garden.subset([0, 1, 2])
+    scratch, views = host.scratch(), garden.subset([0, 1, 2])
     masks = [
         near(views[0], [0, -1.5, 0], 0.9),
         near(views[1], [0, -1.5, 0], 0.9),

@@ -16,7 +16,6 @@ from mvedit_core.imaging.files import save_picture
 from mvedit_core.imaging.operations import psnr
 from mvedit_core.matching.flow import FlowMatcher
 from mvedit_core.matching.match_set import match_views
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.runtime.hub import HubModel
 
 VAE = HubModel("stabilityai/sd-vae-ft-mse", "sd-vae-ft-mse")
@@ -81,7 +80,7 @@ def test_fast_guidance_makes_two_bear_views_agree_through_it(vae, photos, host):
     a, b = step.view, step.neighbours[0]
     # The guided latent by itself, before any pixel is pasted over it.
     with torch.no_grad():
-        decoded = guided[a].with_image(vae.decode(editor.latent), Scratch(host.temporary_folder))
+        decoded = guided[a].with_image(vae.decode(editor.latent), host.scratch())
     by_latent = [decoded if index == a else view for index, view in enumerate(guided)]
     before, latent, after = warp_psnr([alone, by_latent, guided], [(a, b, matches.between(a, b))])
     print(f"Warp PSNR: alone {before:.1f}, guided latent {latent:.1f}, result {after:.1f} dB")

@@ -18,7 +18,6 @@ from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.errors import MVEditError
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.job import JobSettings, run_job
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.runtime.progress import Progress
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 
@@ -169,7 +168,7 @@ def test_finished_views_are_reused_but_never_after_a_change(
 
     late = garden_matches.plan()[10].view
     items = list(garden)
-    items[late] = items[late].with_image(torch.zeros(3, 96, 128), Scratch(used.temporary_folder))
+    items[late] = items[late].with_image(torch.zeros(3, 96, 128), used.scratch())
     for change in (
         {"views": replace(garden, items=tuple(items))},
         {"prompt": "make it autumn"},

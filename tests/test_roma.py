@@ -20,7 +20,6 @@ from mvedit_core.imaging.operations import to_pil
 from mvedit_core.matching import roma
 from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.roma import RoMaMatcher
-from mvedit_core.runtime.cache import Scratch
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +31,7 @@ def small(request, monkeypatch):
 @pytest.mark.slow
 def test_our_path_equals_romatchs_match(random_roma, garden, host):
     model, folder = random_roma
-    scratch, camera = Scratch(host.temporary_folder), garden[0].camera.resized(SIZES[1], SIZES[1])
+    scratch, camera = host.scratch(), garden[0].camera.resized(SIZES[1], SIZES[1])
     crops = (torch.nn.functional.interpolate(view.image()[None], SIZES[1])[0] for view in garden)
     a, b = (View.from_layers(name, camera, Layers(next(crops)), scratch) for name in "ab")
     warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")

@@ -21,7 +21,6 @@ from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, exact_match, orbit, photograph
 from mvedit_core.imaging.operations import psnr, resize
 from mvedit_core.matching.flow import FlowMatcher
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.runtime.progress import Progress
 from mvedit_core.sparse.matching import match_by_flow
 from mvedit_core.sparse.path import camera_path, filled_views, located_views
@@ -32,7 +31,7 @@ from mvedit_core.splats.training import train_splat
 
 
 def photographed(cameras, host):
-    scratch = Scratch(host.temporary_folder)
+    scratch = host.scratch()
     return Views(
         tuple(
             View.from_layers(f"{n}.png", c, Layers(photograph(c)), scratch)

@@ -11,7 +11,6 @@ from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.points import Points
 from mvedit_core.capture.views import View, Views
 from mvedit_core.garden.scene import orbit, photograph
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.optim.losses import ssim
 from mvedit_core.splats.training import train_splat
 
@@ -28,7 +27,7 @@ def test_ssim_equals_scikit_images_away_from_the_border():
 
 
 def test_training_densifies_and_predicts_unseen_views(garden, garden_splat, host):
-    scratch = Scratch(host.temporary_folder)
+    scratch = host.scratch()
     between = [
         View.from_layers("v", c, Layers(photograph(c)), scratch) for c in orbit(32, 128)[1::8]
     ]

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from mvedit_core.errors import MVEditError
-from mvedit_core.runtime.cache import Scratch, Store
+from mvedit_core.runtime.cache import Store
 from mvedit_core.runtime.files import require_unused, staged
+from mvedit_core.runtime.scratch import Scratch
 
 
 def entry(value):

@@ -20,7 +20,6 @@ from mvedit_core.output import lettering
 from mvedit_core.output.folder import write_results
 from mvedit_core.output.showcase import table
 from mvedit_core.plan import JobSettings
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.finetuning import FinetuneSettings
 
 MAGENTA = torch.tensor([1.0, 0, 1])[:, None, None]
@@ -111,9 +110,7 @@ def test_what_the_splat_lacks_and_what_is_masked_out_do_not_win(garden, garden_s
     edited = stained(garden, host, {2: (64, 48, 1.0), 7: (64, 48, 0.6)})
     valid = torch.ones(1, 96, 128)
     valid[:, 40:56, 56:72] = 0
-    masked = edited[2].with_layers(
-        replace(edited[2].layers(), valid=valid), Scratch(host.temporary_folder)
-    )
+    masked = edited[2].with_layers(replace(edited[2].layers(), valid=valid), host.scratch())
     edited = replace(edited, items=(*edited.items[:2], masked, *edited.items[3:]))
     island = cropped(garden_splat, 1.8)
     comparison = SplatComparison(island, garden.cameras, garden, edited, host, original=island)
@@ -123,7 +120,7 @@ def test_what_the_splat_lacks_and_what_is_masked_out_do_not_win(garden, garden_s
 
 
 def test_views_of_different_and_tiny_sizes_get_boxes_inside_them(garden, garden_splat, host):
-    scratch, sizes = Scratch(host.temporary_folder), [(20, 15), (300, 9), (40, 130)]
+    scratch, sizes = host.scratch(), [(20, 15), (300, 9), (40, 130)]
     items = []
     for view, size in zip(garden.items[::6], sizes, strict=True):
         camera = view.camera.cropped_to(*size)

@@ -11,7 +11,7 @@ from typing import Any
 from ..capture.folder import content_digest
 from ..capture.loading import whole_of
 from ..errors import MVEditError
-from ..runtime.cache import digest
+from ..runtime.digests import digest
 from ..runtime.files import staged
 from .table import Row
 

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..imaging.operations import normalised, pixel_centres
-from ..runtime.cache import digest
+from ..imaging.operations import normalised, pixel_centres, tensor_like
+from ..runtime.digests import digest
+
+_ROTATION = np.array([[1, 1, 1, 0]] * 3 + [[1, 1, 1, 1]])  # takes the position out of a pose
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,12 @@ class Camera:
     @property
     def intrinsics(self) -> np.ndarray:  # [3, 3]
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+
+    @property
+    def normalised_projection(self) -> np.ndarray:  # [3, 4]
+        """From the world to depth, and to that times the coordinates that run from -1 to 1."""
+        normalising = np.array([[2 / self.width, 0, -1], [0, 2 / self.height, -1], [0, 0, 1]])
+        return normalising @ self.intrinsics @ self.world_to_camera[:3]
 
     @property
     def camera_to_world(self) -> np.ndarray:  # [4, 4]
@@ -100,7 +108,7 @@ class Camera:
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]
         """The pixel positions and the depths of points in the world."""
-        matrix = points.new_tensor(self.intrinsics @ self.world_to_camera[:3])
+        matrix = tensor_like(self.intrinsics @ self.world_to_camera[:3], points)
         # One plane for each coordinate, since torch is slow along an axis of length 2 or 3.
         planes = matrix[:, 3:].addmm(matrix[:, :3], points.reshape(-1, 3).T)
         planes = planes.view(3, *points.shape[:-1])
@@ -113,10 +121,11 @@ class Camera:
         return torch.nn.functional.pad(plane.float(), (0, 1), value=1.0)
 
     def unproject(self, depth: Tensor) -> Tensor:  # [H, W] -> [H, W, 3] in the world
-        right, down, forward, centre = depth.new_tensor(self.camera_to_world[:3].T)[..., None, None]
-        x = (torch.arange(self.width).to(depth) + 0.5 - self.cx) / self.fx
-        y = (torch.arange(self.height).to(depth) + 0.5 - self.cy) / self.fy
-        return centre.addcmul(right * x + (down * y[:, None] + forward), depth).movedim(0, -1)
+        pose = self.camera_to_world
+        matrix = np.column_stack([pose[:3, :3] @ np.linalg.inv(self.intrinsics), pose[:3, 3]])
+        right, down, corner, centre = tensor_like(matrix.T, depth)[..., None, None]
+        x, y = (torch.arange(0.5, side, device=depth.device) for side in (self.width, self.height))
+        return centre.addcmul(right * x + (down * y[:, None] + corner), depth).movedim(0, -1)
 
 
 def look_at(eye: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:  # [3] -> [4, 4]
@@ -143,11 +152,11 @@ def inverse_of_pose(camera_to_world: np.ndarray) -> np.ndarray:  # [3 or 4, 4] -
     return np.linalg.inv(pose)
 
 
-def at_infinity(a: Camera, b: Camera) -> Tensor:  # [H, W, 2] normalised; outside if behind b
-    turn = b.intrinsics @ b.world_to_camera[:3, :3] @ a.camera_to_world[:3, :3]
-    rays = a.rays() @ torch.tensor(turn).float().T
-    warp = normalised(rays[..., :2] / rays[..., 2:].clamp(min=1e-6), b.width, b.height)
-    return warp.where(rays[..., 2:] > 0, 2)
+def at_infinity(a: Camera, b: Camera, device: torch.device) -> Tensor:  # [H, W, 2] normalised
+    """Where b shows the far ends of a's rays. It is outside the image if they are behind b."""
+    here, there = (replace(c, world_to_camera=c.world_to_camera * _ROTATION) for c in (a, b))
+    pixels, depths = there.project(here.unproject(torch.ones(a.height, a.width, device=device)))
+    return normalised(pixels, b.width, b.height).where(depths[..., None] > 0, 2)
 
 
 def largest_size(cameras: Sequence[Camera]) -> tuple[int, int]:

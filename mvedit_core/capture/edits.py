@@ -12,7 +12,7 @@ from ..host import Host
 from ..imaging.files import read_header, read_picture
 from ..imaging.operations import resize
 from ..imaging.placement import size_of
-from ..runtime.cache import Scratch
+from ..runtime.scratch import Scratch
 from .camera import Camera, largest_size
 from .folder import Folder
 from .formats.transforms import FILENAME
@@ -59,7 +59,7 @@ def load_edits(
     for photo in edits.photos:
         if stored_side(photo) > size:
             stem = stem_of(photo.name)
-            found[stem] = replace(found[stem], sharpest=partial(at_own_size, photo))
+            found[stem] = replace(found[stem], sharpest=partial(at_own_size, photo, host))
     kept = [photo for photo in capture.photos if stem_of(photo.name) in found]
     photos = load_views(replace(capture, photos=kept), host, size)
     pairs = [(photo, found[photo.stem]) for photo in photos]
@@ -80,12 +80,12 @@ def with_edits(views: Views, images: Sequence[Tensor], host: Host) -> Views:  # 
             f"There are {len(images)} images for {len(views)} views. Give one for each, in "
             "order, or name the views that they belong to."
         )
-    scratch, photos, edited = Scratch(host.temporary_folder), views.unedited or views, []
+    scratch, photos, edited = host.scratch(), views.unedited or views, []
     batch = largest_size(views.cameras)
     for view, picture in zip(host.progress.track("Aligning", photos.items), images, strict=True):
         if size_of(picture) == batch:  # in which smaller views are padded
             picture = picture[:, : view.camera.height, : view.camera.width]
-        edited.append(_with_edit(view, picture.float().cpu(), scratch))
+        edited.append(_with_edit(view, picture.float(), scratch))
     return replace(photos, items=tuple(edited), unedited=photos, edit=None)
 
 
@@ -104,7 +104,7 @@ def load_edits_of_renders(
             f"{folder} holds no image named like a view of the splat, such as {views[0].name}. "
             "Save the views with `mvedit convert SPLAT DIR`, and paint on those."
         )
-    scratch, named = Scratch(host.temporary_folder), views.subset(list(paths))
+    scratch, named = host.scratch(), views.subset(list(paths))
     numbers = host.progress.track("Aligning", list(paths))
     items = (
         _edit_of_render(views[n], _read_at_own_size(paths[n]), render, scratch) for n in numbers
@@ -123,9 +123,9 @@ def _edit_of_render(
     scale = max(picture.shape[1:]) / max(width, height)
     original = render(view.camera.resized(round(scale * width), round(scale * height)))
     large = _with_edit(replace(original, name=view.name), picture, scratch).layers()
-    change = resize(large.image - original.image(), width, height)
+    change = resize(large.image - original.pixels(), width, height)
     unseen = None if large.unseen is None else resize(large.unseen, width, height)
-    edited = view.with_edit((view.image() + change).clamp(0, 1), unseen, scratch)
+    edited = view.with_edit((view.pixels() + change).clamp(0, 1), unseen, scratch)
     if scale <= 1:
         return edited
     sharpest = View.from_layers(view.name, original.camera, Layers(large.image), scratch).layers
@@ -150,11 +150,12 @@ def _require_same_cameras(views: Views, folder: Path, host: Host) -> None:
 
 def _with_edit(view: View, picture: Tensor, scratch: Scratch) -> View:  # [3 or 4, h, w]
     name, (width, height) = f"The edit of {view.name}", (view.camera.width, view.camera.height)
+    picture = picture.to(scratch.memory.device)
     edited = view.with_edit(*edit_layers(picture, view.layers(), name), scratch)
     scale = min(LARGEST_PAINT, max(picture.shape[1:])) / max(width, height)
     if scale <= 1:
         return edited
-    stored = scratch.keep(f"large-{edited.key}", Layers(picture).to_bytes())
+    stored = scratch.keep(Layers(picture).to_bytes())
 
     def sharpest() -> Layers:
         size = (round(scale * width), round(scale * height))

@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from ..errors import MVEditError
 from ..imaging.files import SUFFIXES
 from ..runtime import limits
-from ..runtime.cache import Scratch, digest, remembered_sha256
+from ..runtime.digests import digest, remembered_sha256
+from ..runtime.scratch import Scratch
 from .picking import stem_of
 
 _IMAGE_FOLDER = re.compile(r"images(_\d+)?")

@@ -17,7 +17,8 @@ from ..imaging.locating import aligned_edit
 from ..imaging.operations import resize, sample
 from ..imaging.placement import size_of
 from ..runtime import limits
-from ..runtime.cache import Store, Tensors, digest
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest
 from .camera import Camera
 from .folder import Folder
 from .formats.archive import unpack
@@ -108,7 +109,7 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
         raise MVEditError(f"A size of {size} is too small. Use at least {MIN_SIZE}.")
     pool = ThreadPoolExecutor(min(8, torch.get_num_threads()))
     try:
-        jobs = [pool.submit(_loaded, photo, size, host.store) for photo in capture.photos]
+        jobs = [pool.submit(_loaded, photo, size, host) for photo in capture.photos]
         views = tuple(job.result() for job in host.progress.track("Loading photos", jobs))
     finally:
         pool.shutdown(cancel_futures=True)
@@ -116,23 +117,26 @@ def load_views(capture: Capture, host: Host, size: int = DEFAULT_SIZE) -> Views:
     return Views(views, capture.points, splat_transforms=frames, capture=capture, edit=capture.edit)
 
 
-def _loaded(photo: Photo, size: int, store: Store) -> View:
+def _loaded(photo: Photo, size: int, host: Host) -> View:
     def original() -> View:
-        return _view(replace(photo, edit=None), max(photo.camera.width, photo.camera.height))
+        large = _view(replace(photo, edit=None), max(photo.camera.width, photo.camera.height))
+        return _cached(large, host, on_disk=False)
 
-    fresh = _view(photo, size)
-    cached = partial(store.get, fresh.key, fresh.read_bytes)
-    view = replace(fresh, read_bytes=cached, original=original)
-    cached()  # a damaged photo is reported now, and not minutes into the job
+    view = replace(_cached(_view(photo, size), host), original=original)
+    view.read_bytes()  # a damaged photo is reported now, and not minutes into the job
     return view
 
 
-def at_own_size(photo: Photo) -> Layers:
+def _cached(view: View, host: Host, on_disk: bool = True) -> View:
+    return replace(view, read_bytes=partial(host.cached, view.key, view.read_bytes, on_disk))
+
+
+def at_own_size(photo: Photo, host: Host) -> Layers:
     """Its edit at the edit's own resolution, up to LARGEST_PAINT pixels."""
     side, camera = min(LARGEST_PAINT, stored_side(photo)), photo.camera
     scale = side / max(camera.width, camera.height)
     camera = camera.resized(round(scale * camera.width), round(scale * camera.height))
-    return _view(replace(photo, camera=camera), side).layers()
+    return _cached(_view(replace(photo, camera=camera), side), host, on_disk=False).layers()
 
 
 def stored_side(photo: Photo) -> int:

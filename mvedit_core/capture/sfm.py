@@ -13,7 +13,9 @@ from ..errors import MVEditError
 from ..host import Host
 from ..imaging.files import read_focal_length
 from ..imaging.operations import resize, to_pil
-from ..runtime.cache import Scratch, Tensors, digest, remembered_sha256
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest, remembered_sha256
+from ..runtime.scratch import TemporaryFolder
 from .camera import Camera
 from .lens import Lens
 from .points import finite_points
@@ -80,7 +82,7 @@ def _placed(photo: Photo, row: np.ndarray) -> Photo:  # [18]
 def _reconstruct(photos: list[Photo], host: Host) -> Tensors:
     if find_spec("pycolmap") is None:
         raise ModuleNotFoundError(name="pycolmap")
-    scratch, names, thumbnails = Scratch(host.temporary_folder), [], []
+    scratch, names, thumbnails = TemporaryFolder(host.temporary_folder), [], []
     for number, photo in enumerate(host.progress.track("Preparing photos", photos)):
         image = photo.upright(_SIDE)
         lens = digest(image.shape, read_focal_length(photo.path))  # such photos share a camera

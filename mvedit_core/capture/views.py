@@ -1,4 +1,4 @@
-"""Views: undistorted pinhole images that stay on disk until they are asked for."""
+"""Views: undistorted pinhole images, whose pixels are kept in the host's caches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ..errors import MVEditError
 from ..imaging.operations import to_bytes
-from ..runtime.cache import Scratch, Tensors, digest
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest
+from ..runtime.scratch import Scratch
 from .camera import Camera, separations, spread_order
 from .layers import Layers
 from .picking import pick, stem_of
@@ -27,7 +29,7 @@ class View:
     name: str  # the photo's path under the capture's image folder
     camera: Camera
     key: str  # a digest of the pixels and the camera
-    read_bytes: Callable[[], Tensors]  # the layers as they are stored; see `layers`
+    read_bytes: Callable[[], Tensors]  # the layers as they are stored, on the host's pixel device
     depth: Callable[[], Tensors] | None = None  # reads "depth" [H, W]; 0 where it is not known
     original: "Callable[[], View] | None" = None  # the photo, at its own resolution
     # An edit that was made larger than the view, at that size.
@@ -35,9 +37,10 @@ class View:
 
     @classmethod
     def from_layers(cls, name: str, camera: Camera, layers: Layers, scratch: Scratch) -> "View":
-        stored = layers.to_bytes()
-        key = digest(camera.key, *stored, *stored.values())
-        return cls(name, camera, key, scratch.keep(key, stored))
+        read_bytes = scratch.keep(layers.to_bytes())
+        stored = read_bytes()
+        key = digest(camera.key, *stored, torch.cat(list(stored.values())))
+        return cls(name, camera, key, read_bytes)
 
     @property
     def stem(self) -> str:
@@ -46,8 +49,16 @@ class View:
     def layers(self) -> Layers:
         return Layers.from_bytes(self.read_bytes())
 
-    def image(self) -> Tensor:  # [3, H, W] in [0, 1]
+    def pixels(self) -> Tensor:  # [3, H, W] in [0, 1]
+        """The image alone. Like the layers, it is on the host's pixel device."""
         return self.read_bytes()["image"] / 255
+
+    def image(self) -> Tensor:  # [3, H, W] in [0, 1]
+        """A copy on the CPU."""
+        return self.read_bytes()["image"].cpu() / 255
+
+    def has_layer(self, name: str) -> bool:
+        return name in self.read_bytes()
 
     def with_layers(self, layers: Layers, scratch: Scratch) -> "View":
         new = self.from_layers(self.name, self.camera, layers, scratch)
@@ -175,7 +186,7 @@ def with_points(views: Views) -> Views:
     generator, parts = torch.Generator().manual_seed(0), []
     for view in views:
         assert view.depth
-        depth = view.depth()["depth"]
+        depth = view.depth()["depth"].cpu()
         colours = to_bytes(view.image()).movedim(0, -1)
         both = torch.cat([view.camera.unproject(depth), colours], dim=-1)[depth > 0]
         parts.append(

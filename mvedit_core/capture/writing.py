@@ -32,8 +32,9 @@ def _at_full_size(edit: View, photo: View) -> View:
 
 def _enlarged(edit: View, photo: View, large: View) -> Tensors:
     """The photo's fine detail comes back, as far as the edit kept its coarser detail."""
-    before, layers = photo.image(), edit.layers()
-    grid, own = at_infinity(large.camera, edit.camera), large.layers()  # they share one pose
+    before, layers = photo.pixels(), edit.layers()
+    own = large.layers()
+    grid = at_infinity(large.camera, edit.camera, before.device)  # they share one pose
     fine_detail = own.image - sample(before, grid, "bicubic")
     kept = sample(kept_detail(before, layers.image), grid)
     enlarged = layers.map(lambda layer: sample(layer, grid))

@@ -25,7 +25,7 @@ _MOST_PSNR = 25.0  # of the edited views against the photos. Above it, nothing w
 
 def _mean_psnr(splat: Gaussians, views: Views, host: Host) -> float:
     pairs = zip(render(splat, views.cameras, host), views, strict=True)
-    return fmean(psnr((canvas[:3] - view.image()) ** 2) for canvas, view in pairs)
+    return fmean(psnr((canvas[:3] - view.pixels()) ** 2) for canvas, view in pairs)
 
 
 def _require(holds: bool, fault: str) -> None:

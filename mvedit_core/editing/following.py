@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..guidance.target import SHARP, Neighbour, warped_target
+from ..capture.views import View
+from ..guidance.target import SHARP, Neighbour, Target, warped_target
 from ..imaging.operations import dilated, sample
 from .request import LEAST_SEEN, EditRequest, EditResult, unseen_in, wanted_in, within_bounds
 
@@ -47,11 +48,8 @@ def _seam_radius(image: Tensor) -> int:  # [3, H, W]
 
 
 def followed(request: EditRequest, guess: Tensor | None) -> EditResult:  # [3, H, W]
-    """`guess` is for what no neighbour sees. It is None for paint, which must spread nowhere.
-
-    What is only guessed is unseen, and has no detail, so that no later view takes it.
-    """
-    photo, neighbours = request.view.image(), request.neighbours
+    """`guess` is for what no neighbour sees. It is None for paint, which must spread nowhere."""
+    photo, neighbours = request.view.pixels(), request.neighbours
     if guess is None:
         sure = [_beyond_doubt(photo, neighbour) for neighbour in neighbours]
         target = warped_target(photo, sure, reach=0, stretched=True)
@@ -61,11 +59,13 @@ def followed(request: EditRequest, guess: Tensor | None) -> EditResult:  # [3, H
     seen = target.confidence * (target.detail > SHARP[0])
     holes = unseen_in(request.view, seen)
     rims = dilated(holes, _RIM) * wanted_in(request.view) * (seen < LEAST_SEEN)
-    return EditResult(
-        within_bounds(request.view, target.image),
-        target.detail * (2 * target.confidence - 1).clamp(0, 1),
-        holes.maximum(rims),
-    )
+    return replace(copied(request.view, target), unseen=holes.maximum(rims))
+
+
+def copied(view: View, target: Target) -> EditResult:
+    """What is only filled in has no detail, so that no later view takes it."""
+    detail = target.detail * (2 * target.confidence - 1).clamp(0, 1)
+    return EditResult(within_bounds(view, target.image), detail)
 
 
 def harmonized(
@@ -75,7 +75,7 @@ def harmonized(
     consistency: float,
 ) -> EditResult:
     """The view keeps its draft where it is the first to see something."""
-    photo = request.view.image()
+    photo = request.view.pixels()
     target = warped_target(photo, request.neighbours, draft, radius=_seam_radius(draft))
     image = within_bounds(request.view, draft.lerp(target.image, consistency))
     return EditResult(image, target.detail * detail.maximum(target.confidence))

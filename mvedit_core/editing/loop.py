@@ -1,7 +1,7 @@
 """Editing view after view, and keeping the results."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,18 +17,21 @@ from ..imaging.displacement import registered
 from ..imaging.operations import box_blur, resize, to_bytes
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
+from ..matching.matcher import Matcher
 from ..matching.sky import CELL, reached
-from ..matching.warp import Match, Matcher
-from ..runtime.cache import Scratch, Tensors, digest, prefixed, under
-from .following import followed, harmonized
+from ..matching.warp import Match
+from ..runtime.cache import Tensors, prefixed, under
+from ..runtime.digests import digest
+from .following import copied, followed, harmonized
 from .model_pass import ModelPass, SamplingTask
 from .paint import only_paint
 from .plan import Plan
-from .request import EditRequest, EditResult, fitted, wanted_in
+from .request import EditRequest, EditResult, fitted, has_anything_wanted
 from .unseen import NearbyChange
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
 _MOVED = 0.03  # of a colour: where registering changed an anchor by more, no view confirms it
+_HOLES = 0.04  # of a view. Less is filled in from around it, and is not worth a model pass
 _EXAMPLES = 16  # finished views from which an edit's look is taken
 
 
@@ -51,7 +54,7 @@ class Loop:
         self._details: dict[int, Callable[[], Tensors]] = {}
         self._keys: dict[int, str] = {}  # of each finished view's photo, edit and detail
         self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
-        self._scratch = Scratch(host.temporary_folder)
+        self._scratch = host.scratch()
 
     def run(self) -> Views:
         views, progress = self.views, self.host.progress
@@ -78,27 +81,36 @@ class Loop:
         return EditRecord(agree=agree, reshaped=self.settings.reshape, views=records)
 
     def _edit(self, steps: list[Step]) -> None:
-        requests = {step: self._request(step) for step in steps}
-        modelled = {
-            request.view: step for step, request in requests.items() if self._is_modelled(step)
-        }
-        for view, made in self._from_model([requests[step] for step in modelled.values()]):
-            self._keep(modelled[view].view, made)
-        for step, request in requests.items():
-            if request.view not in modelled:
-                self._keep(step.view, self._without_model(step, request))
-            for other, neighbour in zip(step.neighbours, request.neighbours, strict=True):
-                match, found = neighbour.match, (neighbour.match.confidence > 0).float()
-                self._confirm(other, reached(match, found, self.views[other].camera))
-                self._confirm(step.view, F.max_pool2d(found[None], CELL, ceil_mode=True))
+        modelled = {self.views[step.view]: step for step in steps if self._is_modelled(step)}
+        if modelled:
+            for view, made in self._from_model(self._not_covered(modelled.values())):
+                self._keep(modelled[view].view, made)
+        for step in steps:
+            if step.view not in self.edited:
+                self._keep(step.view, self._without_model(step, self._request(step)))
+
+    def _not_covered(self, steps: Iterable[Step]) -> Iterator[EditRequest]:
+        """The others are finished on the way. Requests are large, so they come one at a time."""
+        for step in steps:
+            request = self._request(step)
+            if self._may_copy(step) and request.unseen_share < _HOLES:
+                self._keep(step.view, copied(request.view, request.target))
+            else:
+                yield request
+
+    def _may_copy(self, step: Step) -> bool:
+        """Whether all that the model made where its neighbours see would be pasted over."""
+        settings = self.settings
+        is_locked = settings.mode == "fast" and settings.consistency == 1 and not settings.refine
+        return is_locked and bool(step.neighbours) and not (step.is_key or self.plan.is_reroll)
 
     def _is_modelled(self, step: Step) -> bool:
         view = self.views[step.view]
-        return bool(self.model and self.model.key(view) is not None and wanted_in(view).any())
+        return bool(self.model and self.model.key(view) is not None and has_anything_wanted(view))
 
     def _without_model(self, step: Step, request: EditRequest) -> EditResult:
-        if not wanted_in(request.view).any():
-            return EditResult(request.view.image())
+        if not has_anything_wanted(request.view):
+            return EditResult(request.view.pixels())
         if self.drafts:
             draft, detail = self._given(self.drafts[step.view], step.view)
             return harmonized(request, draft, detail, self.settings.consistency)
@@ -112,25 +124,26 @@ class Loop:
             return only_paint(view.layers(), image), detail
         if self.settings.reshape or self.settings.is_off:
             return image, detail
-        return registered(image, view.image()), detail
+        return registered(image, view.pixels()), detail
 
     @cached_property
     def _nearby_change(self) -> NearbyChange:
         assert self.matches
         finished = list(self.edited)
         chosen = (finished[place] for place in evenly(len(finished), _EXAMPLES))
-        pairs = [(self.views[index], self.edited[index].image()) for index in chosen]
-        return NearbyChange(pairs, self.matches.matcher)
+        pairs = [(self.views[index], self.edited[index].pixels()) for index in chosen]
+        return NearbyChange(pairs, self.matches.matcher.geometry)
 
-    def _from_model(self, requests: list[EditRequest]) -> Iterator[tuple[View, EditResult]]:
-        for tasks in self.model.batches(requests) if self.model else ():
+    def _from_model(self, requests: Iterable[EditRequest]) -> Iterator[tuple[View, EditResult]]:
+        assert self.model
+        for tasks in self.model.batches(map(self.model.task, requests)):
             kept = self._cached(tasks)
             for number, task in enumerate(tasks):
                 made = under(str(number), kept)
-                yield task.request.view, EditResult(made["image"] / 255, made["detail"])
+                yield task.view, EditResult(made["image"] / 255, made["detail"] / 255)
 
     def _cached(self, tasks: list[SamplingTask]) -> Tensors:
-        """The first views are always made afresh, as only they can tell which model this is."""
+        """The first view is always made afresh, as only that can tell which model this is."""
         model = self.model
         assert model
 
@@ -138,42 +151,33 @@ class Loop:
             kept: Tensors = {}
             for number, made in enumerate(model(tasks)):
                 assert made.detail is not None
-                kept |= prefixed(
-                    str(number), {"image": to_bytes(made.image), "detail": made.detail}
-                )
+                both = {"image": to_bytes(made.image), "detail": to_bytes(made.detail)}
+                kept |= prefixed(str(number), both)
             return kept
 
-        if model.fingerprint:
-            inputs = [part for task in tasks for part in self._inputs(task.request, model)]
-            key = digest("edit", model.fingerprint, self.settings, model.seed, *inputs)
-            return self.host.store.get(key, build)
-        start, kept = time.monotonic(), build()
-        self._forecast((time.monotonic() - start) / len(tasks))
-        return kept
-
-    def _inputs(self, request: EditRequest, model: ModelPass) -> list[object]:
-        """The keys of all that the view's edit depends on, so that no neighbour is hashed again."""
-        own = (
-            request.view.key,
-            request.view.stem,
-            request.is_key,
-            request.draft,
-            model.key(request.view),
-        )
-        return [*own, *(neighbour.key for neighbour in request.neighbours)]
+        first = None
+        if not model.fingerprint:
+            start, first = time.monotonic(), build()
+            self._forecast(time.monotonic() - start)
+        key = digest("edit", model.fingerprint, self.settings, model.seed, *(t.key for t in tasks))
+        found = self.host.store.find(key)
+        if found is None:
+            self.host.store.put(key, found := first or build())
+        return {name: value.to(self.host.pixel_device) for name, value in found.items()}
 
     def _forecast(self, seconds: float) -> None:
-        if left := sum(map(self._is_modelled, self.plan.steps)) - 1:
+        steps = (s for s in self.plan.steps if not (s.is_covered and self._may_copy(s)))
+        if (left := sum(map(self._is_modelled, steps)) - 1) > 0:
             self.host.progress.forecast(
                 f"Views left for the model to edit: {left}. "
                 f"That will take about {max(left * seconds / 60, 1):.0f} min."
             )
 
     def _keep(self, index: int, made: EditResult) -> None:
-        detail = {} if made.detail is None else {"detail": made.detail}
+        detail = {} if made.detail is None else {"detail": to_bytes(made.detail)}
         self.edited[index] = self.views[index].with_edit(made.image, made.unseen, self._scratch)
-        self._details[index] = self._scratch.keep(f"detail-{index}", detail)
-        self._keys[index] = digest(self.views[index].key, self.edited[index].key, made.detail)
+        self._details[index] = self._scratch.keep(detail)
+        self._keys[index] = digest(self.views[index].key, self.edited[index].key, *detail.values())
         self.host.progress.update("Editing", len(self.edited), len(self.views))
         self.host.progress.preview(made.image)
 
@@ -195,15 +199,19 @@ class Loop:
         weight = _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed
         return view.with_layers(replace(layers, edit_weight=weight), self._scratch)
 
-    def _confirm(self, index: int, cells: Tensor) -> None:  # [1, h, w]
-        self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
+    def _confirm_both(self, a: int, b: int, match: Match) -> None:
+        found = (match.confidence > 0).float()
+        here = F.max_pool2d(found[None], CELL, ceil_mode=True)
+        for index, cells in ((a, here), (b, reached(match, found, self.views[b].camera))):
+            self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
 
     def _request(self, step: Step) -> EditRequest:
         view, matches = self.views[step.view], self.matches
         if matches is None or not step.neighbours:
             return EditRequest(view, [], step.is_key)
-        found = [(self.views[n].image(), matches.between(step.view, n)) for n in step.neighbours]
-        matches.matcher.release()  # it loaded again if the cache had lost a match
+        found = [(self.views[n].pixels(), matches.between(step.view, n)) for n in step.neighbours]
+        if matches.matcher.sees_pictures:
+            matches.matcher.release()  # it loaded again if the cache had lost a match
         if (draft := self._draft(step)) is not None:
             drafted = view.with_image(draft, self._scratch)
             found = [
@@ -212,9 +220,11 @@ class Loop:
             ]
         neighbours = []
         for other, (photo, match) in zip(step.neighbours, found, strict=True):
-            detail = self._details[other]().get("detail")
+            self._confirm_both(step.view, other, match)
+            stored = self._details[other]()
+            detail = stored["detail"] / 255 if stored else None
             key = digest(self._keys[other], matches.key(step.view, other))
-            neighbours.append(Neighbour(photo, self.edited[other].image(), match, detail, key))
+            neighbours.append(Neighbour(photo, self.edited[other].pixels(), match, detail, key))
         return EditRequest(view, neighbours, step.is_key, draft)
 
     def _draft(self, step: Step) -> Tensor | None:  # [3, H, W]

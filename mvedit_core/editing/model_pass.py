@@ -1,6 +1,7 @@
 """Running the model on a few views at once, given their edited neighbours."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -15,16 +16,18 @@ from ..guidance.loss import ConsistencyLoss, Loss, on_canvas, target_loss
 from ..guidance.paper import universal_guidance
 from ..guidance.sampling import Denoiser, Editor, Guide, PerView, Setup
 from ..guidance.settings import SEED_STEPS, GuidanceSettings
-from ..guidance.target import Target, warped_target
+from ..guidance.target import Neighbour, Target
 from ..host import Host, gradients
 from ..imaging.displacement import registered
 from ..imaging.locating import locate
 from ..imaging.perceptual import Perceptual
-from ..runtime.cache import digest
-from ..runtime.memory import Retries
-from .request import EditRequest, EditResult, unseen_in, wanted_in, within_bounds
+from ..runtime.digests import digest
+from ..runtime.memory import Retries, batch_size
+from .fingerprint import Fingerprint
+from .request import EditRequest, EditResult, within_bounds
 
-_BATCH = 4
+_CPU_BATCH, _GPU_BATCH = 4, 16  # views that are cached together, and the most that run together
+_BYTES_A_PIXEL = 2500  # of VRAM, for InstructPix2Pix's three conditions of one view
 _BATCH_DIVISORS = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
 MOST_UNSEEN = 0.2  # the share of it that they may leave open
@@ -39,11 +42,16 @@ def view_seed(seed: int, view: View) -> int:
 
 @dataclass(frozen=True)
 class SamplingTask:
-    request: EditRequest
+    """What the model needs of a request. It lets go of the neighbours where it can."""
+
+    view: View
+    key: str  # a digest of all that the edit depends on, besides the model and the settings
     setup: Setup
-    target: Target | None
-    skip: float  # the share of the steps
-    seed_steps: int
+    target: Target | None = None
+    neighbours: tuple[Neighbour, ...] = ()  # for `paper` guidance
+    start: Tensor | None = None  # [3, H, W]
+    skip: float = 0  # the share of the steps
+    seed_steps: int = 0
 
     def target_on_canvas(self) -> tuple[Tensor, Tensor]:  # [3, h, w], [1, h, w]
         """The target and the confidence in it, on the model's canvas."""
@@ -55,29 +63,52 @@ class SamplingTask:
 class ModelPass:
     def __init__(self, editor: Editor, host: Host, settings: GuidanceSettings, seed: int) -> None:
         self.editor, self.host, self.settings, self.seed = editor, host, settings, seed
-        # A digest of all that the model gave for the first views. No key can name a ComfyUI model
-        # with its patches, so this stands for the model, the prompt and the sampler's settings.
-        self.fingerprint = ""
-        self._trace: list[str] = []
+        self.fingerprint = ""  # known once the first view has been edited
+        self._recording: Fingerprint | None = None
         self._retries = Retries(host, _BATCH_DIVISORS, "editing", "Lower the size of the views.")
 
     def key(self, view: View) -> str | None:
         """None if the model does not edit this view."""
         return self.editor.key(view) if isinstance(self.editor, PerView) else ""
 
-    def batches(self, requests: list[EditRequest]) -> list[list[SamplingTask]]:
-        """Those that the model can take together."""
+    def task(self, request: EditRequest) -> SamplingTask:
+        view, editor, settings = request.view, self.editor, self.settings
+        if isinstance(editor, PerView):
+            setup = editor.setup(view)
+        else:
+            setup = Setup(editor, placement_for(view, editor.size, editor.vae.multiple))
+        own = (view.key, view.stem, request.is_key, request.draft, request.start, self.key(view))
+        task = SamplingTask(view, digest(*own, *(n.key for n in request.neighbours)), setup)
+        if request.start is not None:
+            return replace(task, start=request.start, skip=_CLEANING_START)
+        if not request.neighbours or settings.is_off:
+            return task
+        seed_steps = settings.seed_steps or (SEED_STEPS[settings.mode] if setup.seed_only else 0)
+        if settings.mode == "paper":
+            return replace(task, neighbours=tuple(request.neighbours), seed_steps=seed_steps)
+        # A view with much that is newly seen gets the full edit.
+        starts_late = not request.is_key and request.unseen_share <= MOST_UNSEEN
+        skip = LATE_START * settings.consistency if starts_late else 0
+        return replace(task, target=request.target, skip=skip, seed_steps=seed_steps)
+
+    def batches(self, tasks: Iterable[SamplingTask]) -> Iterator[list[SamplingTask]]:
+        """Those that the model can take together. The very first goes alone."""
+        most = _CPU_BATCH if self.host.pixel_device.type == "cpu" else _GPU_BATCH
         groups: dict[object, list[SamplingTask]] = {}
-        for number, task in enumerate(map(self._task, requests)):
-            alike = (id(task.setup.sampler), task.setup.placement.canvas, task.target is None)
-            is_alone = task.seed_steps or task.request.start is not None
-            own_batch = number if is_alone else None
-            groups.setdefault((alike, task.skip, own_batch), []).append(task)
-        return [g[at : at + _BATCH] for g in groups.values() for at in range(0, len(g), _BATCH)]
+        for task in tasks:
+            if task.seed_steps or task.neighbours or task.start is not None or not self.fingerprint:
+                yield [task]
+                continue
+            kind = (id(task.setup.sampler), task.setup.placement.canvas, not task.target, task.skip)
+            groups.setdefault(kind, []).append(task)
+            if len(groups[kind]) == most:
+                yield groups.pop(kind)
+        yield from groups.values()
 
     def __call__(self, tasks: list[SamplingTask]) -> list[EditResult]:
         made = self._retries(lambda batch_divisor: self._edit(tasks, batch_divisor))
-        self.fingerprint = self.fingerprint or digest(*self._trace)
+        if self._recording:
+            self.fingerprint, self._recording = self._recording.finished(), None
         return made
 
     @cached_property
@@ -85,34 +116,20 @@ class ModelPass:
         return Perceptual(self.host)
 
     def _edit(self, tasks: list[SamplingTask], batch_divisor: int) -> list[EditResult]:
-        self._trace = []
-        parts = [tasks] if batch_divisor == 1 else [[task] for task in tasks]
+        if not self.fingerprint:
+            inputs = digest(self.settings, self.seed, *(task.key for task in tasks))
+            self._recording = Fingerprint(tasks[0].setup.sampler, inputs, self.host)
+        width, height = tasks[0].setup.placement.canvas
+        fitting = batch_size(self.host, _BYTES_A_PIXEL * width * height, _CPU_BATCH, _GPU_BATCH)
+        size = max(1, fitting // batch_divisor)
+        parts = [tasks[at : at + size] for at in range(0, len(tasks), size)]
         latents = torch.cat([self._sample(part, batch_divisor) for part in parts]).split(1)
         return [self._finish(*pair) for pair in zip(tasks, latents, strict=True)]
 
-    def _task(self, request: EditRequest) -> SamplingTask:
-        view, editor, settings = request.view, self.editor, self.settings
-        if isinstance(editor, PerView):
-            setup = editor.setup(view)
-        else:
-            setup = Setup(editor, placement_for(view, editor.size, editor.vae.multiple))
-        if request.start is not None:
-            return SamplingTask(request, setup, None, _CLEANING_START, 0)
-        if not request.neighbours or settings.is_off:
-            return SamplingTask(request, setup, None, 0, 0)
-        seed_steps = settings.seed_steps or (SEED_STEPS[settings.mode] if setup.seed_only else 0)
-        if settings.mode == "paper":
-            return SamplingTask(request, setup, None, 0, seed_steps)
-        target = warped_target(view.image(), request.neighbours, request.draft)
-        # A view with much that is newly seen gets the full edit.
-        is_seen = unseen_in(view, target.confidence).sum() <= MOST_UNSEEN * wanted_in(view).sum()
-        skip = LATE_START * settings.consistency if is_seen and not request.is_key else 0
-        return SamplingTask(request, setup, target, skip, seed_steps)
-
     def _sample(self, tasks: list[SamplingTask], batch_divisor: int) -> Tensor:  # [B, C, h, w]
         first, sampler, guide, start = tasks[0], tasks[0].setup.sampler, None, None
-        if first.request.start is not None:
-            start = sampler.vae.encode(first.setup.placement.take(first.request.start).clamp(0, 1))
+        if first.start is not None:
+            start = sampler.vae.encode(first.setup.placement.take(first.start).clamp(0, 1))
         elif first.seed_steps:
             steps = round(first.seed_steps * (1 - first.skip))
             guide = optimised_seed(
@@ -125,14 +142,12 @@ class ModelPass:
                 pull_toward(target_latent, self._pull * torch.stack(confidences)),
                 target_latent if first.skip else None,
             )
-        elif first.request.neighbours and not self.settings.is_off:
+        elif first.neighbours:
             paper = self.settings.paper
             below = sampler.sigma_at(paper.guided_below) if paper.guided_below < 1000 else torch.inf
             guide = universal_guidance(self._loss(first, batch_divisor), sampler.vae, paper, below)
-        photos = [
-            task.setup.placement.take(task.request.view.image()).clamp(0, 1) for task in tasks
-        ]
-        seeds = [view_seed(self.seed, task.request.view) for task in tasks]
+        photos = [task.setup.placement.take(task.view.pixels()).clamp(0, 1) for task in tasks]
+        seeds = [view_seed(self.seed, task.view) for task in tasks]
         return sampler.sample(
             torch.stack(photos), seeds, self._watched(guide), start, first.skip, batch_divisor == 1
         )
@@ -142,24 +157,22 @@ class ModelPass:
             def watched(x: Tensor, sigma: float) -> Tensor:
                 self.host.progress.poll()
                 denoised = denoiser(x, sigma)
-                self._record(denoised)
-                return denoised
+                if not self._recording:
+                    return denoised
+                # Rounding errs by a share of the predicted noise, however large that is.
+                return self._recording.checked(denoised, self._recording.checked(x).detach())
 
             return guide(watched) if guide else watched
 
         return watching
 
-    def _record(self, value: Tensor) -> None:  # [...]
-        if not self.fingerprint:
-            self._trace.append(digest(value.float()))
-
     def _loss(self, task: SamplingTask, batch_divisor: int) -> Loss:
         if task.target:
             return target_loss(*task.target_on_canvas(), self.perceptual)
-        generator = torch.Generator().manual_seed(view_seed(self.seed, task.request.view))
+        generator = torch.Generator().manual_seed(view_seed(self.seed, task.view))
         batch = max(1, (8 if self.host.device.type == "cpu" else 128) // batch_divisor)
         parts = (
-            task.request.neighbours,
+            list(task.neighbours),
             self.settings.paper,
             self.perceptual,
             self.host,
@@ -175,17 +188,19 @@ class ModelPass:
         return self.settings.consistency**3
 
     def _finish(self, task: SamplingTask, latent: Tensor) -> EditResult:  # [1, C, h, w]
-        view, target, vae = task.request.view, task.target, task.setup.sampler.vae
+        view, target, vae = task.view, task.target, task.setup.sampler.vae
         if target and self.settings.refine:
             decode, loss = vae.draft_decoder(latent), self._loss(task, 1)
             latent = descend(latent, decode, loss, self.settings.refine, self.host.progress)
-        self._record(canvas := vae.decode(latent).cpu())
+        canvas = vae.decode(latent).to(self.host.pixel_device)
+        if self._recording:
+            canvas = self._recording.checked(canvas)
         if not (latent.isfinite().all() and canvas.isfinite().all()):
             raise MVEditError(
                 f"The edit of {view.name} turned to NaN. Lower text_scale or the guidance rates, "
                 "or run the model at a higher precision."
             )
-        photo, placement = view.image(), task.setup.placement
+        photo, placement = view.pixels(), task.setup.placement
         # Where the target is certain, paste it, so that it does not lose detail in the VAE again.
         paste_mask = self._pull * target.confidence**2 if target else torch.zeros_like(photo[:1])
         if task.setup.may_shift:
@@ -196,5 +211,7 @@ class ModelPass:
         if not (self.settings.is_off or self.settings.reshape) and paste_mask.mean() < _ALL_PASTED:
             image = registered(image, photo)
         image = image.lerp(target.image if target else photo, paste_mask)
-        detail = placement.coverage().maximum(paste_mask) * (target.detail if target else 1)
+        detail = placement.coverage(photo.device).maximum(paste_mask) * (
+            target.detail if target else 1
+        )
         return EditResult(within_bounds(view, image), detail)

@@ -12,7 +12,6 @@ from ..capture.views import View, Views
 from ..host import Host
 from ..imaging.operations import box_blur, dilated, eroded, gaussian_blur, opponent_colours, resize
 from ..imaging.placement import size_of
-from ..runtime.cache import Scratch
 from .request import fitted, wanted_in
 
 _SOLID = 0.98  # of alpha. A painting program changes the soft edge of a transparent image
@@ -75,15 +74,15 @@ def paint_in(views: Views, anchors: Views) -> Views | None:
 
 def with_paint_selected(edited: Views, photos: Views, anchors: Views, host: Host) -> Views:
     """The painted area of each view is its selection, and the anchors keep their own resolution."""
-    scratch, given = Scratch(host.temporary_folder), photos.places_of(anchors)
+    scratch, given = host.scratch(), photos.places_of(anchors)
 
     def selected(index: int) -> View:
-        area = painted_area(photos[index].layers(), edited[index].image())
+        area = painted_area(photos[index].layers(), edited[index].pixels())
         view = edited[index].with_selection(area, scratch)
         if index not in given or not (sharpest := given[index].sharpest):
             return view
         photo = photos[index].original or given[index].original or (lambda: photos[index])
-        return replace(view, sharpest=partial(_enlarged, photo, area, sharpest))
+        return replace(view, sharpest=partial(_enlarged, photo, view, sharpest))
 
     assert edited.edit
     items = tuple(map(selected, host.progress.track("Selecting the paint", range(len(edited)))))
@@ -93,11 +92,12 @@ def with_paint_selected(edited: Views, photos: Views, anchors: Views, host: Host
 
 def _enlarged(
     photo: Callable[[], View],
-    area: Tensor,  # [1, H, W]
+    view: View,  # its selection is the painted area
     sharpest: Callable[[], Layers],
 ) -> Layers:
     """The paint's outline is found again at its own resolution, near the painted area."""
     size = size_of(image := sharpest().image)
-    large = resize(photo().image(), *size)
-    near = (resize(area, *size) > 0.1).float()
+    large = resize(photo().pixels(), *size)
+    layers = view.layers()
+    near = (resize(layers.or_zeros(layers.selection), *size) > 0.1).float()
     return Layers(image, selection=painted_area(Layers(large, selection=near), image))

@@ -4,14 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+import torch
+
 from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..guidance.settings import GuidanceSettings
 from ..host import Host
+from ..imaging.operations import area_resize
+from ..matching.geometry import CELLS
 from ..matching.graph import Step
 from ..matching.match_set import Matches, match_views
+from .request import wanted_in
 
-_WAVE = 16  # enough that those which start late, and those which do not, both fill batches
+_WAVE = 32  # enough that those which start late, and those which do not, both fill batches
 
 
 @dataclass(frozen=True)
@@ -21,13 +27,18 @@ class Plan:
     anchors: dict[int, View]  # finished views, which stay as they are
     steps: list[Step]  # all the others
 
+    @property
+    def is_reroll(self) -> bool:
+        """Views that are left out of a larger number of anchors were picked to be edited anew."""
+        return len(self.steps) < len(self.anchors)
+
     def waves(self) -> Iterator[list[Step]]:
-        """Views whose neighbours are all finished. The first and keys go alone."""
+        """Views whose neighbours are all finished: the first alone, then keys, then the others."""
         waiting, done = list(self.steps), set(self.anchors)
         while waiting:
-            is_alone = waiting[0].is_key or len(waiting) == len(self.steps)
-            ready = (s for s in waiting if not s.is_key and done.issuperset(s.neighbours))
-            yield (wave := waiting[:1] if is_alone else list(islice(ready, _WAVE)))
+            is_key, most = waiting[0].is_key, 1 if len(waiting) == len(self.steps) else _WAVE
+            ready = (s for s in waiting if s.is_key == is_key and done.issuperset(s.neighbours))
+            yield (wave := list(islice(ready, most)))
             done.update(step.view for step in wave)
             waiting = [step for step in waiting if step.view not in done]
 
@@ -52,8 +63,15 @@ def plan_edit(
     matches.require_for(views)
     if given:
         matches = match_views(matches.views, matches.matcher, host, tuple(sorted(given)), has_model)
-    steps = matches.plan(settings.neighbours, with_keys=settings.mode != "paper")
+    steps = matches.plan(settings.neighbours, settings.mode != "paper", _selected_cells(views))
     matches.prepare(steps, host.progress)
     if settings.reshape:  # a new shape is in no photo, so no view can be taken from others alone
-        steps = [replace(step, is_key=True) for step in steps]
+        steps = [replace(step, is_key=True, is_covered=False) for step in steps]
     return Plan(views, matches, given, steps)
+
+
+def _selected_cells(views: Views) -> np.ndarray | None:  # [N, cells] bool
+    if not any(view.has_layer("selection") for view in views):
+        return None
+    cells = [area_resize(wanted_in(view), CELLS, CELLS).flatten() for view in views]
+    return (torch.stack(cells) > 0).cpu().numpy()

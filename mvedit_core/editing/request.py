@@ -1,12 +1,13 @@
 """One view that is to be edited, what comes of it, and the bounds that its edit keeps to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..capture.views import View
-from ..guidance.target import Neighbour
+from ..guidance.target import Neighbour, Target, warped_target
 from ..imaging.operations import box_blur, resize, spread_out
 
 LEAST_SEEN = 0.3  # of a pixel's surroundings. With less, it is a hole and not a thin seam
@@ -20,6 +21,17 @@ class EditRequest:
     is_key: bool
     draft: Tensor | None = None  # [3, H, W], an edit of it that was made without its neighbours
     start: Tensor | None = None  # [3, H, W], an edit of it that the model is only to clean
+
+    @cached_property
+    def target(self) -> Target:
+        return warped_target(self.view.pixels(), self.neighbours, self.draft)
+
+    @cached_property
+    def unseen_share(self) -> float:
+        """Of what is to be edited."""
+        return float(
+            unseen_in(self.view, self.target.confidence).sum() / wanted_in(self.view).sum()
+        )
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,14 @@ def wanted_in(view: View) -> Tensor:  # [1, H, W]
     return layers.product(layers.alpha, layers.selection)
 
 
+def has_anything_wanted(view: View) -> bool:
+    return not _is_bounded(view) or bool(wanted_in(view).any())
+
+
+def _is_bounded(view: View) -> bool:
+    return view.has_layer("alpha") or view.has_layer("selection")
+
+
 def unseen_in(view: View, confidence: Tensor) -> Tensor:  # [1, H, W] twice
     """The parts that are to be edited and that no neighbour sees. Thin seams do not count."""
     wanted = wanted_in(view)
@@ -52,9 +72,9 @@ def unseen_in(view: View, confidence: Tensor) -> Tensor:  # [1, H, W] twice
 
 def within_bounds(view: View, image: Tensor) -> Tensor:  # [3, H, W]
     """Take back what the editor painted on empty space, and outside the selection."""
-    layers = view.layers()
-    if layers.alpha is None and layers.selection is None:
+    if not _is_bounded(view):
         return image
+    layers = view.layers()
     change = image - layers.image
     if layers.alpha is not None:
         solid = layers.alpha**_EDGE_POWER

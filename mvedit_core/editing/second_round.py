@@ -10,7 +10,6 @@ from ..guidance.sampling import Editor
 from ..guidance.settings import GuidanceSettings
 from ..host import Host
 from ..matching.match_set import Matches
-from ..runtime.cache import Scratch
 from ..splats.align.check import aligned_to_splat
 from ..splats.finetuning import finetune_splat
 from ..splats.gaussians import Gaussians
@@ -44,7 +43,7 @@ def second_round(
     photos, record = edited.unedited, edited.edit
     assert photos
     assert record
-    model, scratch = ModelPass(editor, host, settings, seed), Scratch(host.temporary_folder)
+    model, scratch = ModelPass(editor, host, settings, seed), host.scratch()
     roles = [record.views[view.name].role for view in edited]
     keys = [index for index in matches.keys.tolist() if roles[index] == "key"]
     if not (keys := keys or [index for index, role in enumerate(roles) if role == "key"]):
@@ -53,11 +52,11 @@ def second_round(
     canvases, cleaned = list(render(finetune_splat(splat, edited, host), cameras, host)), []
     for number in host.progress.track("Second round", range(len(keys))):
         view, (colour, alpha) = edited[keys[number]], canvases[number].split([3, 1])
-        start = view.image().lerp(
+        start = view.pixels().lerp(
             view.layers().on_background(colour, alpha), coverage_weight(alpha)
         )
         request = EditRequest(photos[keys[number]], [], is_key=True, start=start.clamp(0, 1))
-        (made,) = model(*model.batches([request]))
+        (made,) = model([model.task(request)])
         cleaned.append(view.with_edit(made.image, None, scratch))
         host.progress.preview(made.image)
     # The first round stands for the photos here, so it stays wherever no key view sees.

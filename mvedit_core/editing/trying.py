@@ -10,10 +10,9 @@ from ..guidance.sampling import Editor
 from ..guidance.settings import GuidanceSettings
 from ..host import Host
 from ..matching.match_set import Matches
-from ..runtime.cache import Scratch
 from .model_pass import ModelPass
 from .plan import plan_edit
-from .request import EditRequest, wanted_in
+from .request import EditRequest, has_anything_wanted
 
 
 @torch.no_grad()
@@ -27,13 +26,13 @@ def try_seeds(
 ) -> Views:
     """The first key view, once for each seed. It is what a job with that seed starts from."""
     steps = plan_edit(views, matches, host, settings).steps
-    view = next((views[step.view] for step in steps if wanted_in(views[step.view]).any()), None)
+    view = next((views[step.view] for step in steps if has_anything_wanted(views[step.view])), None)
     if view is None:
         raise MVEditError("The masks select nothing. They must be white on what is to be edited.")
-    scratch, tries = Scratch(host.temporary_folder), []
+    scratch, tries = host.scratch(), []
     for seed in host.progress.track("Trying seeds", seeds):
         model = ModelPass(sampler, host, settings, seed)
-        (made,) = model(*model.batches([EditRequest(view, [], is_key=True)]))
+        (made,) = model([model.task(EditRequest(view, [], is_key=True))])
         tries.append(view.with_edit(made.image, None, scratch))
         host.progress.preview(made.image)
     photos = replace(views, items=(view,) * len(tries))

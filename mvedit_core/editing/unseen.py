@@ -8,8 +8,7 @@ from torch import Tensor
 
 from ..capture.views import View
 from ..imaging.operations import dilated, eroded, guided_upsample, resize
-from ..matching.depth import DepthMatcher, SuppliedDepthMatcher
-from ..matching.warp import Matcher
+from ..matching.geometry import Geometry
 from .request import wanted_in
 
 _SIDE = 96  # views are compared at this size
@@ -25,14 +24,14 @@ _SAME_CHANGE = 0.15  # neighbours whose change is further from the typical one a
 class NearbyChange:
     """It only gives colours that the finished views have. Without depth it goes by colour alone."""
 
-    def __init__(self, finished: Sequence[tuple[View, Tensor]], matcher: Matcher) -> None:
+    def __init__(self, finished: Sequence[tuple[View, Tensor]], geometry: Geometry | None) -> None:
         """From pairs of a photo and its edit, [3, H, W]."""
         from scipy.spatial import KDTree
 
-        self.matcher = matcher if isinstance(matcher, DepthMatcher | SuppliedDepthMatcher) else None
+        self.geometry = geometry
         generator, rows = torch.Generator().manual_seed(0), []
         for photo, edit in finished:
-            small = self._small(photo, torch.cat([photo.image(), edit, wanted_in(photo)]))
+            small = self._small(photo, torch.cat([photo.pixels(), edit, wanted_in(photo)]))
             change = small[3:6] - small[:3]
             unevenness = (dilated(change, 1) - eroded(change, 1)).amax(0)
             is_kept = (small[6] > 0.99) & (unevenness <= unevenness.quantile(1 - _MIXED))
@@ -45,7 +44,7 @@ class NearbyChange:
         self.nearby, self.anywhere = KDTree(features), KDTree(features[:, :3])
 
     def on(self, view: View) -> Tensor:  # [3, H, W]
-        photo = view.image()
+        photo = view.pixels()
         if len(self.before) < _NEIGHBOURS:
             return photo
         small = self._small(view, photo)
@@ -56,7 +55,8 @@ class NearbyChange:
         if (lacking := similarity[:, 0] < 1).any():
             further, alike = self._change(colours[lacking], self.anywhere, features[lacking, :3])
             change[lacking] = (alike * further).lerp(change[lacking], similarity[lacking])
-        change, _ = guided_upsample(change.T.reshape(small.shape), small, photo, _OTHER_COLOUR[1])
+        change = change.T.reshape(small.shape).to(photo)
+        change, _ = guided_upsample(change, small.to(photo), photo, _OTHER_COLOUR[1])
         return (photo + change).clamp(0, 1)
 
     def _change(
@@ -82,13 +82,13 @@ class NearbyChange:
 
     def _small(self, view: View, maps: Tensor) -> Tensor:  # [C, H, W] -> [C, h, w]
         camera = view.camera.capped(_SIDE)
-        return resize(maps, camera.width, camera.height)
+        return resize(maps, camera.width, camera.height).cpu()
 
     def _points(self, view: View) -> Tensor:  # [3, h, w]; NaN where they are not known
         camera = view.camera.capped(_SIDE)
-        if self.matcher is None:
+        if self.geometry is None:
             return torch.full((3, camera.height, camera.width), torch.nan)
-        return self.matcher.points(view, _SIDE).movedim(-1, 0)
+        return self.geometry.points(view, _SIDE).movedim(-1, 0).cpu()
 
     def _features(self, colours: Tensor, points: Tensor) -> Tensor:  # [P, 3] twice -> [P, 6]
         """Far places are drawn in, so that all the background counts as near itself."""

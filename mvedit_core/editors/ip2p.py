@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..errors import MVEditError
 from ..host import Host, gradients
+from ..runtime.digests import digest
 from ..runtime.hub import HubModel, loading, stable_diffusion, variant_of
 from ..runtime.libraries import import_library
 from ..runtime.models import INSTRUCT_PIX2PIX, WITHOUT_AN_EDITOR
@@ -101,8 +102,13 @@ class InstructPix2Pix:
         tokens = pipeline.tokenizer(
             [prompt, "", ""], padding="max_length", truncation=True, return_tensors="pt"
         )
+        self._text_key = digest(tokens.input_ids, *pipeline.text_encoder.parameters())
         with torch.no_grad():
             self.text = pipeline.text_encoder(tokens.input_ids.to(self.unet.device))[0]
+
+    @property
+    def key(self) -> str:
+        return digest(self._text_key, *self.unet.parameters(), *self.vae.vae.parameters())
 
     def condition(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, 4, h, w]
         return self.vae.encode(image) / self.vae.scale  # the model was trained on it unscaled

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..guidance.sampling import VAE, Guide, first_step
+from ..runtime.digests import digest
 from .three_way import SamplerSettings
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ class InstructionEditor(Protocol):
     @property
     def scheduler(self) -> "EulerAncestralDiscreteScheduler": ...
 
+    @property
+    def key(self) -> str:
+        """A digest of the weights and the instruction."""
+        ...
+
     def condition(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, C, h, w]
         ...
 
@@ -44,6 +50,14 @@ class DiffusersSampler:
     def __init__(self, editor: InstructionEditor, settings: SamplerSettings) -> None:
         self.editor, self.settings = editor, settings
         self.vae, self.size = editor.vae, editor.size
+
+    @property
+    def key(self) -> str:
+        # diffusers lists the settings that it left at their defaults, in no fixed order.
+        schedule = [
+            item for item in sorted(self.editor.scheduler.config.items()) if item[0][0] != "_"
+        ]
+        return digest(self.editor.key, schedule, self.settings)
 
     def sigma_at(self, timestep: int) -> float:
         kept = self.editor.scheduler.alphas_cumprod[timestep]

@@ -21,7 +21,7 @@ from ..runtime.hub import loading, variant_of
 from ..runtime.libraries import import_library, opencv
 from ..runtime.models import EDGE_TO_IMAGE, SD_TURBO
 from ..runtime.needs import Needs
-from ..runtime.progress import Polling
+from ..runtime.progress import polling
 from ..runtime.weights import read_checkpoint
 
 NAME = "pix2pix-turbo"
@@ -153,7 +153,7 @@ def managed_turbo(
 class TurboSampler:
     """The sampler and the VAE of one view, whose edges reach the decoder by the skips."""
 
-    size = _SIZE
+    size, key = _SIZE, None
 
     def __init__(self, editor: Pix2PixTurbo) -> None:
         self.editor, self.autoencoder, self.vae = editor, editor.networks.vae, self
@@ -176,7 +176,7 @@ class TurboSampler:
         editor, networks, host = self.editor, self.editor.networks, self.editor.host
         editor.load()
         edges = opencv(host).Canny(np.array(to_pil(images[0])), *editor.canny)
-        with gradients(), Polling(host.progress):
+        with gradients(), polling(self.autoencoder.encoder, host.progress):
             pixels = (torch.from_numpy(edges) / 255).expand(1, 3, -1, -1)  # trained on 0 to 1
             pixels, self.skips = pixels.to(host.device, self.autoencoder.dtype), []
             with _hooked(self.autoencoder.encoder.down_blocks, self._keep_skip):
@@ -186,7 +186,7 @@ class TurboSampler:
 
         def denoiser(x: Tensor, sigma: float) -> Tensor:
             scaled = (x * math.sqrt(networks.kept)).to(self.autoencoder.dtype)
-            with Polling(host.progress):
+            with polling(networks.unet, host.progress):
                 return x - sigma * networks.unet(scaled, _TIMESTEP, editor.text).sample.float()
 
         return guide(denoiser)(seed, self.sigma_at(_TIMESTEP))
@@ -204,7 +204,7 @@ class TurboSampler:
         def with_skip(number: int, x: Tensor) -> Tensor:
             return x + getattr(decoder, f"skip_conv_{number + 1}")(self.skips[-1 - number])
 
-        with _hooked(decoder.up_blocks, with_skip), Polling(self.editor.host.progress):
+        with _hooked(decoder.up_blocks, with_skip), polling(decoder, self.editor.host.progress):
             unscaled = latent / self.autoencoder.config.scaling_factor
             image = self.autoencoder.decode(unscaled.to(self.autoencoder.dtype))
         return (image.sample[0].float() + 1) / 2

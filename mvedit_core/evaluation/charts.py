@@ -26,7 +26,7 @@ def error_heat_map(edited: Views, matches: Matches, index: int) -> Tensor:  # [4
         return torch.zeros(4, camera.height, camera.width)
     match = matches.between(index, other)
     error = warp_error(edited[index], edited[other], match) * (match.confidence > MATCHED)
-    heat = (box_blur(error[None], 1).sqrt() / _FULL_SCALE).clamp(max=1)
+    heat = (box_blur(error[None], 1).sqrt() / _FULL_SCALE).clamp(max=1).cpu()
     colours = torch.tensor(colormaps["inferno"](heat[0].numpy())).movedim(-1, 0)[:3].float()
     return torch.cat([colours, (2 * heat).clamp(max=1)])
 

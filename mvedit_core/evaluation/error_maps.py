@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Protocol
 
 import torch
@@ -22,7 +21,6 @@ CELLS = 32  # on a map's long side
 _COMPARED_SIDE = 128  # finer differences, as between blades of grass, average out at this size
 _COVERED = 0.5  # the alpha below which the splat does not show a pixel
 _SAME_SURFACE = 0.1  # of the depth; generous, since a cell spans a range of depths
-_IMAGES_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,11 @@ def _against_render(canvas: Tensor, view: View, photo: View) -> ErrorMap:  # [4,
     # Where the splat is not opaque, a background of any colour may show through.
     residual = layers.image - colour
     residual = residual - residual.clamp(min=0).minimum(1 - alpha)
-    stack = torch.cat([weight * residual, photo.image(), weight])
+    stack = torch.cat([weight * residual, photo.pixels(), weight])
     residual, image, weight = _shrunk(stack, view.camera, _COMPARED_SIDE).split([3, 3, 1])
     texture = (image - box_blur(image, 1)).abs().mean(0)
     maps = torch.stack([residual.abs().mean(0), weight[0] * texture, weight[0]])
-    return ErrorMap(*_shrunk(maps, view.camera, CELLS))
+    return ErrorMap(*_shrunk(maps, view.camera, CELLS).cpu())
 
 
 class SplatComparison:
@@ -84,8 +82,10 @@ class SplatComparison:
         host: Host,
         original: Gaussians | None = None,  # the splat before the edit, in the same frame
     ) -> None:
-        self.splat, self.original, self.cameras, self.photos = splat, original, cameras, photos
         self.host, self.rasteriser = host, own_rasteriser(host)
+        self.splat = splat = splat.to(self.rasteriser.device)
+        self.original = None if original is None else original.to(self.rasteriser.device)
+        self.cameras, self.photos = cameras, photos
         self.depths: dict[int, Tensor] = {}
         canvases = render(splat, host.progress.track("Comparing with the splat", cameras), host)
         self.maps = [_against_render(*each) for each in zip(canvases, edited, photos, strict=True)]
@@ -111,10 +111,9 @@ class SplatComparison:
 
     def _depth(self, index: int) -> Tensor:  # [h, w] at the centre of each cell
         if index not in self.depths:
-            camera, self.splat = self.cameras[index], self.splat.to(self.rasteriser.device)
-            depth = self.rasteriser.depth(self.splat, camera).cpu()[None, None]
+            depth = self.rasteriser.depth(self.splat, self.cameras[index])[None, None]
             shape = self.maps[index].error.shape
-            self.depths[index] = F.interpolate(depth, shape, mode="nearest-exact")[0, 0]
+            self.depths[index] = F.interpolate(depth, shape, mode="nearest-exact")[0, 0].cpu()
         return self.depths[index]
 
 
@@ -134,11 +133,10 @@ class MatchComparison:
         self.links: dict[int, list[tuple[int, Tensor, Tensor]]] = defaultdict(list)
         self.followed: dict[tuple[int, bytes], dict[int, Tensor]] = {}
 
-        @lru_cache(_IMAGES_KEPT)
         def pixels_of(index: int) -> Tensor:  # [7, H, W] edit, photo and weight
             layers = edited[index].layers()
             weight = layers.product(layers.training_weight, layers.alpha)
-            return torch.cat([layers.image, matches.views[index].image(), weight])
+            return torch.cat([layers.image, matches.views[index].pixels(), weight])
 
         for a, b in host.progress.track("Comparing views", pairs):
             match = matches.between(a, b)
@@ -147,7 +145,7 @@ class MatchComparison:
             stack = torch.cat([weight * (ours[:6] - theirs[:6]), weight])
             edit, photo, weight = _shrunk(stack, cameras[a], _COMPARED_SIDE).split([3, 3, 1])
             maps = torch.stack([edit.abs().mean(0), photo.abs().mean(0), weight[0]])
-            maps = _shrunk(maps, cameras[a], CELLS)
+            maps = _shrunk(maps, cameras[a], CELLS).cpu()
             here, there = _linked_cells(match.warp_ab, match.confidence, maps[0], sums[b][0])
             sums[a] += maps
             sums[b].flatten(1).index_add_(1, there, maps.flatten(1)[:, here])
@@ -184,6 +182,6 @@ def _linked_cells(
 ) -> tuple[Tensor, Tensor]:  # [K] twice
     """The cells of a whose centres are matched, and the cells of b that they land in."""
     both = torch.cat([warp_ab.movedim(-1, 0), confidence[None]])
-    centres = F.interpolate(both[None], map_a.shape, mode="nearest-exact")[0].flatten(1)
+    centres = F.interpolate(both[None], map_a.shape, mode="nearest-exact")[0].flatten(1).cpu()
     (here,) = torch.nonzero(centres[2] > MATCHED, as_tuple=True)
     return here, _cells_at(centres[:2, here].T, map_b.shape)

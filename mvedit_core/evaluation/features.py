@@ -26,7 +26,7 @@ class PatchFeatures:
     def __call__(self, image: Tensor) -> Tensor:  # [3, H, W] -> [384, h, w]
         scale = _DINO_SIDE / _PATCH / max(image.shape[1:])
         rows, columns = (max(1, round(side * scale)) for side in image.shape[1:])
-        pixels = imagenet_normalised(resize(image.cpu(), _PATCH * columns, _PATCH * rows))
+        pixels = imagenet_normalised(resize(image, _PATCH * columns, _PATCH * rows))
         tokens = self.model(pixels[None].to(self.model.device)).last_hidden_state[0, 1:]
         return tokens.T.unflatten(1, (rows, columns)).cpu()
 
@@ -55,7 +55,7 @@ class FeatureDistance:
         both = torch.cat([match.warp_ab.movedim(-1, 0), match.confidence[None]])
         coarse = F.interpolate(
             both[None], [2 * side for side in ours.shape[1:]], mode="nearest-exact"
-        )[0]
+        )[0].cpu()
         ours = resize(ours, coarse.shape[2], coarse.shape[1])
         cosines = torch.cosine_similarity(ours, sample(theirs, coarse[:2].movedim(0, -1)), dim=0)
         return float(1 - cosines[coarse[2] > SURE].mean())

@@ -12,36 +12,44 @@ from ..matching.warp import Match
 
 SURE = 0.5  # the confidence of a match that is scored
 MATCHED = 0.3  # and of one that is good enough to show where a fault is
+_FITTED_PIXELS = 2**16  # plenty, for the twelve numbers of a tint
 Correspondences = Iterable[tuple[int, int, Match]]  # view a, view b, and the match from a to b
 
 
 def warp_error(a: View, b: View, match: Match) -> Tensor:  # [H, W] squared
-    return (a.image() - sample(b.image(), match.warp_ab)).square().mean(0)
+    return (a.pixels() - sample(b.pixels(), match.warp_ab)).square().mean(0)
 
 
 def warp_psnr(sets: list[Views], correspondences: Correspondences) -> list[float | None]:
     """For each set of views: how well matched pixels agree, in dB, averaged over the pairs."""
-    scores: list[list[float]] = [[] for _ in sets]
+    rows = []
     for a, b, match in correspondences:
-        if (sure := match.confidence > SURE).any():
-            for views, pairs in zip(sets, scores, strict=True):
-                pairs.append(psnr(warp_error(views[a], views[b], match)[sure]))
-    return [fmean(pairs) if pairs else None for pairs in scores]
+        sure = (match.confidence > SURE).float()
+        errors = [(warp_error(views[a], views[b], match) * sure).sum() for views in sets]
+        rows.append(torch.stack(errors) / sure.sum())
+    errors = torch.stack(rows).cpu() if rows else torch.empty(0, len(sets))
+    errors = errors[~errors.isnan().any(1)]  # of pairs that have no sure match
+    return [fmean(map(psnr, pairs)) if len(pairs) else None for pairs in errors.T]
 
 
-def sharpness(image: Tensor) -> float:  # [3, H, W]
-    return float((image - box_blur(image, 1)).abs().mean())
+def sharpness(image: Tensor) -> Tensor:  # [3, H, W] -> []
+    return (image - box_blur(image, 1)).abs().mean()
+
+
+def _structure(photo: Tensor, edit: Tensor) -> Tensor:  # [3, H, W] twice -> []
+    colours, wanted = photo.flatten(1), edit.flatten(1)
+    stride = 1 + colours.shape[1] // _FITTED_PIXELS
+    tint = fit_affine(colours[:, ::stride].T.double(), wanted[:, ::stride].T.double()).T.float()
+    return (wanted - tint[:, 3:].addmm(tint[:, :3], colours)).abs().mean()
 
 
 def edit_metrics(photos: Views, edited: Views) -> dict[str, float]:
     """Doing nothing, a flat tint and blur all look consistent. These three tell them apart."""
     rows = []
     for before, after in zip(photos, edited, strict=True):
-        photo, edit = before.image(), after.image()
-        colours, wanted = photo.flatten(1).T.double(), edit.flatten(1).T.double()
-        tint = fit_affine(colours, wanted)
-        tinted = colours @ tint[:3] + tint[3]
-        strength, structure = (edit - photo).abs().mean(), (wanted - tinted).abs().mean()
-        rows.append([float(strength), float(structure), sharpness(edit)])
-    means = torch.tensor(rows).mean(0).tolist()
+        photo, edit = before.pixels(), after.pixels()
+        strength = (edit - photo).abs().mean()
+        structure = strength if after is before else _structure(photo, edit)
+        rows.append(torch.stack([strength, structure, sharpness(edit)]))
+    means = torch.stack(rows).mean(0).tolist()
     return dict(zip(("strength", "structure", "sharpness"), means, strict=True))

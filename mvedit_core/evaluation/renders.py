@@ -31,7 +31,7 @@ def appearance_scores(
     pairs = renders_and_targets(splat, views, host)
     for _ in host.progress.track("Scoring renders", views.items):
         image, target = next(pairs)
-        sharpnesses.append(sharpness(image))
+        sharpnesses.append(float(sharpness(image)))
         if likeness:
             likenesses.append(likeness(image, target))
     return {"likeness": fmean(likenesses) if likeness else None, "sharpness": fmean(sharpnesses)}

@@ -15,7 +15,6 @@ from ..host import Host
 from ..imaging.operations import to_bytes
 from ..matching.depth import reproject
 from ..matching.warp import Match
-from ..runtime.cache import Scratch
 from .layout import garden
 from .solids import trace
 
@@ -75,7 +74,7 @@ def photograph(camera: Camera) -> Tensor:  # [3, H, W]
 
 def garden_views(host: Host, count: int = VIEWS, size: int = SIZE) -> Views:
     """The garden as a capture, with surface points such as structure from motion would find."""
-    scratch, generator = Scratch(host.temporary_folder), torch.Generator().manual_seed(0)
+    scratch, generator = host.scratch(), torch.Generator().manual_seed(0)
     views, positions, colours = [], [], []
     for camera in host.progress.track("Photographing the garden", orbit(count, size)):
         image = photograph(camera)

@@ -58,7 +58,7 @@ class ConsistencyLoss:
         for neighbour in neighbours:
             found = neighbour.match.confidence.nonzero()
             found = found[torch.randperm(len(found), generator=generator)[: settings.matches]]
-            size = torch.tensor(neighbour.edited.shape[:0:-1])
+            size = found.new_tensor(neighbour.edited.shape[:0:-1])
             there = (neighbour.match.warp_ab[found[:, 0], found[:, 1]] + 1) / 2 * size
             parts = (found.flip(1) + 0.5, there, neighbour.edited.clone())
             if len(found):
@@ -97,7 +97,7 @@ def on_canvas(loss: Loss, placement: Placement) -> Loss:
     def placed(canvas: Tensor) -> tuple[float, Tensor]:
         picture = placement.put(leaf := canvas.detach().requires_grad_())
         value, v_picture = loss(picture)
-        v_picture = v_picture * placement.coverage().to(v_picture)
+        v_picture = v_picture * placement.coverage(v_picture.device)
         return value, torch.autograd.grad(picture, leaf, v_picture)[0]
 
     return placed

@@ -47,6 +47,11 @@ class Sampler(Protocol):
         """The side of the images that the model was trained on."""
         ...
 
+    @property
+    def key(self) -> str | None:
+        """A digest of the weights, the instruction and the settings. None if any is not known."""
+        ...
+
     def sigma_at(self, timestep: int) -> float:
         """The noise level at one of the model's 1,000 training timesteps; 0 is nearly clean."""
         ...

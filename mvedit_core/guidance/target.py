@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..imaging.operations import box_blur, kept_detail, sample, spread_out
+from ..imaging.operations import box_blur, fading, kept_detail, sample, spread_out
 from ..matching.warp import Match
 
 _AGREEMENT = 0.12  # difference of the unedited photos at which confidence in a match fades
 SHARP = (0.4, 0.7)  # between these, confidence in a stretched edit rises from none to full
 _ANY_DETAIL = (0.02, 0.1)
+_STRIDE = 3  # a median is taken over one pixel in so many, along each side
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def warped_target(
     """Each pixel takes the edit of the best neighbour that sees it. Averaging would blur."""
     base = photo if base is None else base
     warped = [warped_view(photo, neighbour) for neighbour in neighbours]
-    change, (confidence, lost) = torch.zeros_like(photo), torch.zeros(2, 1, *photo.shape[1:])
+    change, (confidence, lost) = torch.zeros_like(photo), photo.new_zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
     for low, high in (SHARP, _ANY_DETAIL) if stretched else (SHARP,):
         for each in warped:
@@ -51,7 +52,7 @@ def warped_target(
                 * ((each.detail - low) / (high - low)).clamp(0, 1)
                 * (1 - confidence)
             )
-            change += share * (each.image - base)
+            change.addcmul_(share, each.image - base)
             confidence += share
             lost += share * (1 - each.detail.clamp(max=1))
     near = (2 * box_blur(confidence, radius)).clamp(max=1) if radius else 1
@@ -71,11 +72,13 @@ def warp_edit(photo: Tensor, neighbour: Neighbour) -> tuple[Tensor, Tensor]:  # 
     """The neighbour's edit in this view, and the confidence in it."""
     match = neighbour.match
     confidence = (3 * match.confidence[None]).clamp(max=1)
-    image = sample(neighbour.edited, match.warp_ab, "bicubic").clamp(0, 1)
+    images = [neighbour.edited] if neighbour.photo is None else [neighbour.edited, neighbour.photo]
+    image, before = (
+        sample(torch.cat(images), match.warp_ab, "bicubic").clamp_(0, 1).tensor_split([3])
+    )
     if neighbour.photo is not None:
-        before = sample(neighbour.photo, match.warp_ab, "bicubic").clamp(0, 1)
         confidence = confidence * agreement(photo, before, match.confidence[None])
-        image = image + kept_detail(before, image) * (photo - before)
+        image = image.addcmul(kept_detail(before, image), photo - before)
     # Close pinholes, and feather the edges.
     return image, confidence * (2 * box_blur(confidence, 2) - 0.6).clamp(0, 1)
 
@@ -83,20 +86,21 @@ def warp_edit(photo: Tensor, neighbour: Neighbour) -> tuple[Tensor, Tensor]:  # 
 def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]
     """How many of the neighbour's `pixels` show each of ours; else against the usual number."""
     found = match.confidence > 0
-    if min(found.shape) < 2 or not found.any():
+    if min(found.shape) < 2:
         return torch.ones_like(match.confidence[None])
-    down, right = torch.gradient(match.warp_ab, dim=(0, 1))
-    area = right[..., 0] * down[..., 1] - right[..., 1] * down[..., 0]
-    usual = area[found].abs().median()
+    (x_down, y_down), (x_right, y_right) = torch.gradient(match.warp_ab.movedim(-1, 0), dim=(1, 2))
+    area = x_right * y_down - y_right * x_down
+    usual = area.where(found, torch.nan)[::_STRIDE, ::_STRIDE].abs().nanmedian()
     # A jump in depth is no area. Nor is a mirrored one, which is the back of a thin thing.
     area = (area / usual).nan_to_num(1).clamp(0, 2)
-    area = area * usual * pixels / 4 if pixels else area
-    return box_blur((area * found)[None], 2) / box_blur(found[None].float(), 2).clamp(min=1e-3)
+    area = area * usual.nan_to_num() * pixels / 4 if pixels else area
+    total, share = box_blur(torch.stack([area * found, found]), 2).split(1)
+    return total / share.clamp(min=1e-3)
 
 
 def agreement(photo: Tensor, before: Tensor, confidence: Tensor) -> Tensor:  # [1, H, W]
     """0 where the unedited photos disagree, beyond their exposure, so that a match is wrong."""
-    ours, theirs = ((x * confidence).sum((1, 2), keepdim=True) + 1e-3 for x in (photo, before))
-    exposure = (ours / theirs).clamp(0.5, 2)
-    difference = box_blur(photo - (before * exposure).clamp(max=1), 1).abs().mean(0, keepdim=True)
-    return torch.exp(-((difference / _AGREEMENT) ** 4))
+    ours, theirs = (x.flatten(1) @ confidence.flatten() + 1e-3 for x in (photo, before))
+    exposure = (ours / theirs).clamp(0.5, 2)[:, None, None]
+    difference = box_blur(photo - (before * exposure).clamp_(max=1), 1).abs_().mean(0, keepdim=True)
+    return fading((difference / _AGREEMENT).square().square())

@@ -9,7 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .operations import gaussian_blur, normalised, opponent_colours, pixel_centres, resize, sample
+from .operations import (
+    gaussian_blur,
+    is_inside,
+    normalised,
+    opponent_colours,
+    pixel_centres,
+    resize,
+    sample,
+)
 
 # Long sides at which the images are compared. The lengths below are in pixels at each of them.
 COARSE, FINE = (64, 128), (32, 64, 128, 256)
@@ -50,20 +58,20 @@ def displaced(image: Tensor, flow: Tensor) -> Tensor:  # [C, H, W], [2, H, W] ->
 
 def in_frame(flow: Tensor) -> Tensor:  # [2, H, W] -> [1, H, W]
     """1 where `displaced` has a pixel to take."""
-    return (_sources(flow).abs() <= 1).all(-1)[None].float()
+    return is_inside(_sources(flow))[None].float()
 
 
 def registered(edit: Tensor, photo: Tensor) -> Tensor:  # [3, H, W]
     """The edit with its outlines back on the photo's. Parts that did not move stay untouched."""
     flow = displacement(photo, edit, FINE)
     least = max(_FLOW_NOISE, _NEGLIGIBLE * max(edit.shape))
-    has_moved = (flow.norm(dim=0, keepdim=True) / least - 1).clamp(0, 1)
+    has_moved = (flow[:1].hypot(flow[1:]) / least - 1).clamp(0, 1)
     if not has_moved.any():
         return edit
     flow = flow * has_moved
-    moved, is_known = displaced(edit, flow), in_frame(flow)
+    moved, moved_photo = displaced(torch.cat([edit, photo]), flow).chunk(2)
     # What was moved out of the frame gets the photo's detail back.
-    lost = (1 - is_known) * (photo - displaced(photo, flow))
+    lost = (1 - in_frame(flow)) * (photo - moved_photo)
     return (moved + lost).clamp(0, 1).where(has_moved > 0, edit)
 
 
@@ -79,7 +87,8 @@ def shared_detail(photo: Tensor, edit: Tensor) -> Tensor:  # [3, H, W] twice -> 
 
 def _sources(flow: Tensor) -> Tensor:  # [2, H, W] -> [H, W, 2] normalised
     height, width = flow.shape[1:]
-    return normalised(pixel_centres(width, height).to(flow) + flow.movedim(0, -1), width, height)
+    centres = pixel_centres(width, height, flow.device)
+    return normalised(centres + flow.movedim(0, -1), width, height)
 
 
 def _shape(image: Tensor, side: int) -> tuple[int, int]:  # [C, H, W]
@@ -105,10 +114,10 @@ def _stepped(fixed: Tensor, moving: Tensor, flow: Tensor) -> Tensor:
     """One step of Gauss-Newton, of at most a pixel. The images are [3, h, w]."""
     side = max(fixed.shape[1:])
     pixels = side * _enlarged(flow, *fixed.shape[1:])
-    moved = sample(moving, _sources(pixels))
+    moved = sample(moving, sources := _sources(pixels))
     own, shared, other = _moments(fixed, moved)
     gain = shared / (own + _NOISE)
-    precision = in_frame(pixels) / ((other - gain * shared).clamp(min=0) + _NOISE)
+    precision = is_inside(sources) / ((other - gain * shared).clamp(min=0) + _NOISE)
     down, right = (gain * slope for slope in torch.gradient(fixed, dim=(1, 2)))
     wanted = (gain * fixed - moved + right * pixels[0] + down * pixels[1]) / side
     terms = (right * right, right * down, down * down, right * wanted, down * wanted)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import MVEditError
-from .operations import box_blur, pixel_centres, resize
+from .operations import box_blur, normalised, pixel_centres, resize
 from .placement import Placement, size_of
 
 _SIDES = (32, 64, 128, 256)  # of the comparison, from coarse to fine
@@ -47,7 +47,7 @@ class _Level:
     def stepped(self, placement: Placement) -> Placement:
         """One step of Gauss-Newton on the box's shift and growth, of at most a pixel each."""
         theirs, weight = self._seen(placement)
-        x, y = (2 * pixel_centres(*self.size) / torch.tensor(self.size) - 1).movedim(-1, 0)
+        x, y = normalised(pixel_centres(*self.size, weight.device), *self.size).movedim(-1, 0)
 
         def slopes(edges: Tensor) -> Tensor:  # -> [4, 2 h w]
             down, right = torch.gradient(edges, dim=(1, 2))
@@ -57,7 +57,8 @@ class _Level:
         # The edit holds only a part of the photo's edges, which would shorten every step as much.
         share = ((ours * slope).sum() / (slope.square().sum() + 1e-9)).clamp(0.25, 1)
         error = (weight * (self.edges / share - theirs)).flatten()
-        step = torch.linalg.solve(slope @ slope.T + 1e-3 * torch.eye(4), slope @ error).clamp(-1, 1)
+        normal = (slope @ slope.T).cpu() + 1e-3 * torch.eye(4)
+        step = torch.linalg.solve(normal, (slope @ error).cpu()).clamp(-1, 1)
         corner, extent = torch.tensor(placement.box).float().view(2, 2)
         shift, growth = step.view(2, 2) * extent / torch.tensor(self.size)
         left, top, width, height = torch.cat(
@@ -99,9 +100,10 @@ def aligned_edit(
     canvases = [edit.rot90(-quarters, (1, 2)) for quarters in {0: None, turns: None}]
     found = [(c, *locate(c, photo, whole.refits(size_of(c)))) for c in canvases]
     canvas, placement, likeness = max(found, key=lambda entry: entry[2])
-    if not likeness and placement.coverage().mean() < 0.9:
+    covered = placement.coverage(photo.device)
+    if not likeness and covered.mean() < 0.9:
         raise MVEditError(
             f"{name} has another aspect ratio than its photo, and no part of it lines up. "
             "Is it the edit of another photo?"
         )
-    return placement.laid_over(canvas, photo).clamp(0, 1), placement.coverage()
+    return placement.laid_over(canvas, photo).clamp(0, 1), covered

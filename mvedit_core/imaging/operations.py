@@ -1,7 +1,8 @@
 """Small operations on images. An image is [C, H, W], with values in [0, 1]."""
 
 from collections.abc import Callable
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,27 +10,39 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+_CPU = torch.device("cpu")
 
-def to_bytes(image: Tensor) -> Tensor:  # [C, H, W] float -> [C, H, W] uint8, on the CPU
-    return (image.detach().clamp(0, 1) * 255).round().to("cpu", torch.uint8)
+
+def tensor_like(values: Any, like: Tensor) -> Tensor:
+    """As `like.new_tensor`, but without waiting for the GPU to finish its earlier work."""
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=like.is_cuda)
+
+
+def to_bytes(image: Tensor) -> Tensor:  # [C, H, W] float -> [C, H, W] uint8
+    return image.detach().clamp(0, 1).mul_(255).round_().to(torch.uint8)
 
 
 def to_pil(image: Tensor) -> Image.Image:  # [1, 3 or 4, H, W]
-    return Image.fromarray(to_bytes(image).permute(1, 2, 0).squeeze(2).contiguous().numpy())
+    return Image.fromarray(to_bytes(image).permute(1, 2, 0).squeeze(2).contiguous().cpu().numpy())
 
 
 def from_pil(image: Image.Image) -> Tensor:  # [C, H, W]
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1) / 255
 
 
-def pixel_centres(width: int, height: int) -> Tensor:  # [H, W, 2] as (x, y); the first is 0.5
-    grids = torch.meshgrid(torch.arange(width) + 0.5, torch.arange(height) + 0.5, indexing="xy")
-    return torch.stack(grids, dim=-1)
+def pixel_centres(width: int, height: int, device: torch.device = _CPU) -> Tensor:  # [H, W, 2]
+    """As (x, y). The first is 0.5."""
+    sides = (torch.arange(0.5, side, device=device) for side in (width, height))
+    return torch.stack(torch.meshgrid(*sides, indexing="xy")).movedim(0, -1)
 
 
 def normalised(pixels: Tensor, width: int, height: int) -> Tensor:  # [..., 2] -> [..., 2]
     """Pixel positions as coordinates that run from -1 to 1 between the image's edges."""
-    return 2 * pixels / pixels.new_tensor([width, height]) - 1
+    return (pixels / tensor_like([width / 2, height / 2], pixels)).sub_(1)
+
+
+def is_inside(grid: Tensor) -> Tensor:  # [..., 2] normalised -> [...] bool
+    return torch.maximum(*grid.abs().unbind(-1)) <= 1
 
 
 def sample(
@@ -37,13 +50,17 @@ def sample(
     grid: Tensor,  # [h, w, 2] normalised
     mode: Literal["nearest", "bilinear", "bicubic"] = "bilinear",
 ) -> Tensor:  # [C, h, w]
-    edge = 1 - 1 / grid.new_tensor([image.shape[2], image.shape[1]])
+    """Beyond the image, its edges repeat."""
+    if mode != "bicubic" and not grid.is_mps:  # Apple's GPUs lack this padding
+        return F.grid_sample(image[None], grid[None], mode, "border", align_corners=False)[0]
+    edge = tensor_like([1 - 1 / image.shape[2], 1 - 1 / image.shape[1]], grid)
     grid = grid.clamp(-edge, edge)
     return F.grid_sample(image[None], grid[None], mode, "reflection", align_corners=False)[0]
 
 
 def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C, height, width]
-    return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+    shrinks = height < image.shape[1] or width < image.shape[2]
+    return F.interpolate(image[None], (height, width), mode="bilinear", antialias=shrinks)[0]
 
 
 def guided_upsample(
@@ -57,16 +74,27 @@ def guided_upsample(
     Also says which pixels have such a cell. The others are interpolated plainly.
     """
     (height, width), (rows, columns) = guide.shape[1:], values.shape[1:]
-    scale = torch.tensor([columns / width, rows / height])
-    places = (pixel_centres(width, height) * scale - 0.5).to(guide)
+
+    def cells(fine: int, coarse: int) -> list[tuple[Tensor, Tensor]]:  # [fine] twice
+        """Along one axis, the cell on either side of each pixel, and its weight."""
+        places = torch.arange(0.5, fine, device=guide.device) * (coarse / fine) - 0.5
+        before, share = places.floor().long(), places % 1
+        return [(before.clamp(min=0), 1 - share), ((before + 1).clamp(max=coarse - 1), share)]
+
+    both, along_rows = torch.cat([values, coarse_guide]), cells(height, rows)
     total = values.new_zeros(len(values), height, width)
     weights, found = torch.zeros_like(guide[0]), torch.zeros_like(guide[0], dtype=torch.bool)
-    for offset in ((0, 0), (1, 0), (0, 1), (1, 1)):
-        cell = places.floor() + places.new_tensor(offset)
-        x, y = cell[..., 0].long().clamp(0, columns - 1), cell[..., 1].long().clamp(0, rows - 1)
-        is_alike = (coarse_guide[:, y, x] - guide).abs().amax(0) < tolerance
-        weight = ((1 - (places - cell).abs()).prod(-1) + 1e-4) * (is_alike + 1e-9)
-        total, weights, found = total + weight * values[:, y, x], weights + weight, found | is_alike
+    for x, across in cells(width, columns):
+        widened = both.index_select(2, x)
+        for y, down in along_rows:
+            value, cell_guide = widened.index_select(1, y).split([len(values), len(guide)])
+            is_alike = (cell_guide - guide).abs_().amax(0) < tolerance
+            weight = (down[:, None] * across + 1e-4) * (is_alike + 1e-9)
+            total, weights, found = (
+                total.addcmul_(weight, value),
+                weights + weight,
+                found | is_alike,
+            )
     return total / weights, found
 
 
@@ -77,7 +105,8 @@ def area_resize(images: Tensor, width: int, height: int) -> Tensor:  # [..., H, 
     """
 
     def means(old: int, new: int) -> Tensor:  # [new, old]
-        cells, pixels = torch.arange(new)[:, None], torch.arange(old)
+        cells, pixels = (torch.arange(count, device=images.device) for count in (new, old))
+        cells = cells[:, None]
         covers = ((pixels + 1) * new > cells * old) & (pixels * new < (cells + 1) * old)
         return (covers / covers.sum(1, keepdim=True)).to(images)
 
@@ -102,6 +131,8 @@ def _over_square(
 
 def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
     """Nothing beyond the image's edges counts."""
+    if image.is_cuda:
+        return F.avg_pool2d(image, 2 * radius + 1, 1, radius, count_include_pad=False)
 
     def counts(length: int) -> Tensor:  # [length]
         before = torch.arange(length, device=image.device).clamp(max=radius)
@@ -113,14 +144,19 @@ def box_blur(image: Tensor, radius: int) -> Tensor:  # [C, H, W]
 
 def gaussian_blur(image: Tensor, deviation: float) -> Tensor:  # [C, H, W] twice
     """Its cost does not depend on its width. Nothing beyond the image's edges counts."""
+    down, across = (_blur_matrix(n, deviation, image.dtype, image.device) for n in image.shape[1:])
+    return down @ image @ across.T
 
-    def kernel(length: int) -> Tensor:  # [length, length]
-        places = torch.arange(length).to(image) / deviation
-        exponents = -((places[:, None] - places) ** 2) / 2
-        # Cut the tails, since a CPU is very slow with numbers that are nearly zero.
-        return exponents.masked_fill(exponents < -12, -torch.inf).softmax(1)
 
-    return kernel(image.shape[1]) @ image @ kernel(image.shape[2]).T
+@lru_cache(64)
+@torch.inference_mode(False)
+def _blur_matrix(
+    length: int, deviation: float, dtype: torch.dtype, device: torch.device
+) -> Tensor:  # [length, length]
+    places = torch.arange(length, dtype=dtype, device=device) / deviation
+    exponents = -((places[:, None] - places) ** 2) / 2
+    # Cut the tails, since a CPU is very slow with numbers that are nearly zero.
+    return exponents.masked_fill(exponents < -12, -torch.inf).softmax(1)
 
 
 def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H, W] -> [C, H, W]
@@ -134,11 +170,16 @@ def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H,
 
 
 def dilated(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
+    if mask.is_cuda:
+        side = 2 * radius + 1
+        return F.max_pool2d(
+            F.max_pool2d(mask, (1, side), 1, (0, radius)), (side, 1), 1, (radius, 0)
+        )
     return _over_square(mask, radius, Tensor.clamp_min_)
 
 
 def eroded(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
-    return _over_square(mask, radius, Tensor.clamp_max_)
+    return -dilated(-mask, radius)
 
 
 def kept_detail(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> [1, H, W]
@@ -146,10 +187,17 @@ def kept_detail(before: Tensor, after: Tensor) -> Tensor:  # [3, H, W] twice -> 
 
     That much of what resampling lost (sharpness, alignment, highlights) can be put back.
     """
-    before, after = ((x - box_blur(x, 2)).mean(0, keepdim=True) for x in (before, after))
-    is_untouched = 1e-5 * torch.exp(-box_blur((after - before) ** 2, 4) / 1e-6)
-    slope = (box_blur(before * after, 4) + is_untouched) / (box_blur(before * before, 4) + 1e-5)
-    return slope.clamp(0, 1)
+    greys = torch.stack([before.mean(0), after.mean(0)])
+    before, after = greys - box_blur(greys, 2)
+    products = torch.stack([(after - before) ** 2, before * after, before * before])
+    change, shared, own = box_blur(products, 4).split(1)
+    is_untouched = 1e-5 * fading(change / 1e-6)
+    return ((shared + is_untouched) / (own + 1e-5)).clamp(0, 1)
+
+
+def fading(x: Tensor) -> Tensor:  # [...]
+    """exp(-x), which stops short of the tiny numbers that a CPU is very slow with."""
+    return x.clamp(max=30).neg_().exp_()
 
 
 def fit_affine(
@@ -160,18 +208,19 @@ def fit_affine(
 ) -> Tensor:  # [4, 3]
     """The matrix that takes [colour, 1] closest to what is wanted, by least squares."""
     terms = F.pad(colours, (0, 1), value=1.0)
-    normal = (weight * terms).T @ terms + ridge * torch.eye(4)
-    return torch.linalg.pinv(normal) @ ((weight * terms).T @ wanted)
+    normal = (weight * terms).T @ terms + ridge * torch.eye(4, device=terms.device)
+    return torch.linalg.pinv(normal.cpu()).to(terms) @ ((weight * terms).T @ wanted)
 
 
 def opponent_colours(image: Tensor) -> Tensor:  # [3, H, W] twice
     """Brightness, red against green, and yellow against blue."""
-    axes = image.new_tensor([[1, 1, 1], [1, -1, 0], [0.5, 0.5, -1]]) / 2
+    axes = tensor_like([[1, 1, 1], [1, -1, 0], [0.5, 0.5, -1]], image) / 2
     return torch.einsum("oc,chw->ohw", axes, image)
 
 
 def imagenet_normalised(image: Tensor) -> Tensor:  # [3, H, W]
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    statistics = tensor_like([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], image)
+    mean, deviation = statistics[..., None, None]
     return (image - mean) / deviation
 
 

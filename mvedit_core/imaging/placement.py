@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .operations import normalised, pixel_centres, resize, sample, spread_out
+from .operations import (
+    is_inside,
+    normalised,
+    pixel_centres,
+    resize,
+    sample,
+    spread_out,
+    tensor_like,
+)
 
 Size = tuple[int, int]  # width, height
 Box = tuple[float, float, float, float]  # left, top, width, height
@@ -15,14 +23,19 @@ def size_of(picture: Tensor) -> Size:  # [C, H, W]
     return picture.shape[2], picture.shape[1]
 
 
-def _grid(box: Box, size: Size, source: Size) -> Tensor:  # [h, w, 2] normalised in the source
-    corner, extent = torch.tensor(box).float().view(2, 2)
-    return normalised(corner + pixel_centres(*size) * extent / torch.tensor(size), *source)
+def _grid(
+    box: Box, size: Size, source: Size, device: torch.device
+) -> Tensor:  # [h, w, 2] normalised in the source
+    centres = pixel_centres(*size, device)
+    corner, scale = tensor_like([box[:2], (box[2] / size[0], box[3] / size[1])], centres)
+    return normalised(corner + centres * scale, *source)
 
 
 def _resampled(image: Tensor, box: Box, size: Size) -> Tensor:  # [C, H, W] -> [C, h, w]
     """Whole pixels are copied exactly. Beyond the image, its edges repeat."""
-    (width, height), grid = size_of(image), _grid(box, size, size_of(image)).to(image.device)
+    if box == (0, 0, *size) and size == size_of(image):
+        return image.clone()
+    (width, height), grid = size_of(image), _grid(box, size, size_of(image), image.device)
     if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
         return sample(image, grid, "nearest")
     if (shrink := box[2] / size[0]) > 1.3:
@@ -48,13 +61,13 @@ class Placement:
     def put(self, canvas: Tensor) -> Tensor:  # [C, h, w] -> [C, H, W]
         return _resampled(canvas, self._inverse, self.picture)
 
-    def coverage(self) -> Tensor:  # [1, H, W]
+    def coverage(self, device: torch.device) -> Tensor:  # [1, H, W]
         """1 where the canvas lies."""
-        return (_grid(self._inverse, self.picture, self.canvas).abs() <= 1).all(-1)[None].float()
+        return is_inside(_grid(self._inverse, self.picture, self.canvas, device))[None].float()
 
     def laid_over(self, canvas: Tensor, picture: Tensor) -> Tensor:  # [3, h, w], [3, H, W]
         """What the canvas does not reach keeps the image's detail, in the canvas's colours."""
-        put, covered = self.put(canvas), self.coverage()
+        put, covered = self.put(canvas), self.coverage(picture.device)
         return put if covered.all() else picture + spread_out(covered * (put - picture), covered)
 
     def refits(self, canvas: Size) -> list["Placement"]:

@@ -1,26 +1,27 @@
 """Matching by reprojection through depth. It needs no weights."""
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.camera import Camera
 from ..capture.views import View, Views
 from ..errors import MVEditError
 from ..host import Host
-from ..imaging.operations import box_blur, normalised, sample
-from ..runtime.cache import Tensors, digest
+from ..imaging.operations import box_blur, fading, normalised, resize, sample
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest
 from ..splats.align.check import require_transform
 from ..splats.gaussians import Gaussians
-from ..splats.surface.depth_maps import subsampled
+from ..splats.surface.depth_maps import smoothed
 from ..splats.surface.fusion import REFERENCE_SIDE, Surface, SurfaceMap
+from .geometry import Geometry
 from .match_set import Matches, match_views
+from .matcher import Matcher
 from .sky import with_sky
 from .warp import Match, thresholded
 
-_OVERLAP_SIZE = 64
 DEPTH_TOLERANCE = 0.03  # of the depth
 # A match that is visible, but may be a pixel or more off, has this confidence. It still carries an
 # edit. It is not scored, and it gives way to a better one.
@@ -37,7 +38,7 @@ def reproject(a: Camera, depth_a: Tensor, b: Camera, depth_b: Tensor, tolerance:
     pixels, depths = b.project(a.unproject(depth_a))
     warp_ab = normalised(pixels, b.width, b.height)
     seen = sample(depth_b[None], warp_ab)[0]
-    certainty = torch.exp(-0.5 * ((seen - depths) / (tolerance * depths)) ** 2)
+    certainty = fading(0.5 * ((seen - depths) / (tolerance * depths)) ** 2)
     return thresholded(warp_ab, certainty * ((depth_a > 0) & (depths > 0)))
 
 
@@ -50,9 +51,34 @@ def match_by_depth(views: Views, splat: Gaussians | None, host: Host) -> Matches
                 "These views have no depth. Give their splat, or use the flow matcher."
             )
         return match_views(views, SuppliedDepthMatcher(views), host)
+    return match_views(views, DepthMatcher(*_surface_of(splat, views, host), host), host)
+
+
+def rough_geometry(views: Views, splat: Gaussians | None, host: Host) -> Geometry | None:
+    """Good enough to choose the pairs for another matcher. None if the views have no depth."""
+    if splat is None:
+        return _supplied() if views.has_cameras and all(view.depth for view in views) else None
+    surface, transform = _surface_of(splat, views, host)
+
+    def depth(view: View) -> Tensor:
+        camera = view.camera.transformed(transform).capped(REFERENCE_SIDE)
+        return smoothed(surface.rough_depth(camera), (1, 2))
+
+    return Geometry(depth, transform, DEPTH_TOLERANCE, surface.release)
+
+
+def _surface_of(splat: Gaussians, views: Views, host: Host) -> tuple[Surface, np.ndarray]:
+    """With the transform [4, 4] that takes the capture's world to the surface's."""
     transform = require_transform(splat, views, host)
-    surface = Surface(splat, (views.unedited or views).transformed(transform), host)
-    return match_views(views, DepthMatcher(surface, transform, host), host)
+    return Surface(splat, (views.unedited or views).transformed(transform), host), transform
+
+
+def _supplied() -> Geometry:
+    def depth(view: View) -> Tensor:
+        assert view.depth
+        return view.depth()["depth"]
+
+    return Geometry(depth, np.eye(4), 2 * DEPTH_TOLERANCE)  # it agrees less well between views
 
 
 def splat_of(matches: Matches) -> Gaussians | None:
@@ -60,88 +86,65 @@ def splat_of(matches: Matches) -> Gaussians | None:
     return matches.matcher.surface.splat if isinstance(matches.matcher, DepthMatcher) else None
 
 
-class _ThroughDepth(ABC):
-    sees_pictures, tolerance, transform = False, DEPTH_TOLERANCE, np.eye(4)
+class _ThroughDepth(Matcher):
+    sees_pictures = False
 
-    @abstractmethod
-    def _depth(self, view: View) -> Tensor:  # [H, W]
-        ...
-
-    def overlap(self, a: View, b: View) -> float:
-        """Of what has a depth, which for an object is a small part of the image."""
-        covered = float((self._depth(a) > 0).float().mean())
-        return min(1, self._match(a, b, _OVERLAP_SIZE).overlap / max(covered, 0.01))
-
-    def points(self, view: View, size: int) -> Tensor:  # [h, w, 3]; NaN where nothing is seen
-        camera = view.camera.transformed(self.transform).capped(size)
-        depth = subsampled(self._depth(view), camera)
-        return camera.unproject(depth).masked_fill(depth[..., None] == 0, torch.nan)
-
-    def _precision(self, a: View, b: View, match: Match) -> Tensor:  # [H, W] in [0, 1]
-        return torch.ones_like(match.confidence)
+    def __init__(self, geometry: Geometry) -> None:
+        """Its depth has each view's own resolution."""
+        self.geometry = self._geometry = geometry
 
     def match(self, a: View, b: View) -> Match:
-        match = self._match(a, b, max(a.camera.width, a.camera.height))
-        ceiling = _IMPRECISE + (1 - _IMPRECISE) * self._precision(a, b, match)
-        match = Match(match.warp_ab, match.confidence.minimum(ceiling))
-        empty = [self._depth(view)[None] == 0 for view in (a, b)]
-        return (
-            with_sky(match, a, b, *empty) if empty[0].any() and a.layers().alpha is None else match
-        )
+        geometry = self._geometry
+        here, there = ((geometry.camera(view), geometry.depth(view)) for view in (a, b))
+        match = reproject(*here, *there, geometry.tolerance)
+        match = Match(match.warp_ab, match.confidence.clamp(max=self._ceiling(a, b, match)))
+        empty = [depth[None] == 0 for _, depth in (here, there)]
+        has_sky = not a.has_layer("alpha") and empty[0].any()
+        return with_sky(match, a, b, *empty) if has_sky else match
 
-    def _match(self, a: View, b: View, size: int) -> Match:
-        here, there = (view.camera.transformed(self.transform) for view in (a, b))
-        small, depth = here.capped(size), self._depth(a)
-        shape = (small.height, small.width)
-        depth = torch.nn.functional.interpolate(depth[None, None], shape, mode="nearest-exact")
-        return reproject(small, depth[0, 0], there, self._depth(b), self.tolerance)
+    def _ceiling(self, a: View, b: View, match: Match) -> Tensor:  # [H, W]
+        """The most confidence that a match may have."""
+        return torch.ones_like(match.confidence)
 
 
 class SuppliedDepthMatcher(_ThroughDepth):
-    tolerance = 2 * DEPTH_TOLERANCE  # predicted depth agrees less well between views
-
     def __init__(self, views: Views) -> None:
-        self.key = digest("supplied depth", *(digest(self._depth(view)) for view in views))
-
-    def release(self) -> None:
-        """It holds no model."""
-
-    def _depth(self, view: View) -> Tensor:  # [H, W]
-        assert view.depth
-        return view.depth()["depth"]
+        super().__init__(geometry := _supplied())
+        self.key = digest("supplied depth", *(digest(geometry.depth(view)) for view in views))
 
 
 class DepthMatcher(_ThroughDepth):
     def __init__(self, surface: Surface, transform: np.ndarray, host: Host) -> None:
         """`transform` [4, 4] takes the capture's world to the surface's."""
-        self.surface, self.store = surface, host.store
-        self.transform, self.key = transform, digest("depth", surface.key, transform)
-
-    def release(self) -> None:
-        self.surface.release()
+        super().__init__(Geometry(self._depth, transform, DEPTH_TOLERANCE, surface.release))
+        self.surface, self.host = surface, host
+        self.key = digest("depth", surface.key, transform)
 
     def _seen_by(self, view: View) -> SurfaceMap:
-        camera = view.camera.transformed(self.transform)
-
         def build() -> Tensors:
-            return vars(self.surface.seen_by(camera))
+            return vars(self.surface.seen_by(self._geometry.camera(view)))
 
-        return SurfaceMap(**self.store.get(digest("surface map", self.key, camera.key), build))
+        key = digest("surface map", self.key, view.camera.key)
+        return SurfaceMap(**self.host.cached(key, build, self.host.saves_cheap_work))
 
     def _depth(self, view: View) -> Tensor:  # [H, W]
         return self._seen_by(view).depth
 
-    def _precision(self, a: View, b: View, match: Match) -> Tensor:  # [H, W]
+    def _ceiling(self, a: View, b: View, match: Match) -> Tensor:  # [H, W]
         """An error in depth moves a match by more, the wider the two cameras stand apart.
 
         A match is also less likely to be precise where the photos differ more than is usual.
+        This is judged at the resolution of the surface's references.
         """
-        here, there = (view.camera.transformed(self.transform) for view in (a, b))
-        seen, there = self._seen_by(a), there.capped(REFERENCE_SIDE)
-        depths = (seen.depth, seen.depth * (1 + seen.uncertainty))
-        near, far = (there.project(here.unproject(depth))[0] for depth in depths)
-        difference = (a.image() - sample(b.image(), match.warp_ab)).abs().mean(0, keepdim=True)
-        difference = box_blur(difference, 1)[0] + _PHOTO_NOISE
-        usual = difference[match.confidence > 0].nanmedian()
-        error = (far - near).norm(dim=-1) * (difference / usual) ** 0.7
-        return torch.exp(-error / _PRECISE).nan_to_num()
+        here, there = (self._geometry.camera(view).capped(REFERENCE_SIDE) for view in (a, b))
+        seen, size = self._seen_by(a), (here.height, here.width)
+        maps = torch.stack([seen.depth, seen.uncertainty, match.confidence])
+        depth, uncertainty, confidence = F.interpolate(maps[None], size, mode="nearest-exact")[0]
+        depths = (depth, depth * (1 + uncertainty))
+        near, far = (there.project(here.unproject(each))[0] for each in depths)
+        difference = (a.pixels() - sample(b.pixels(), match.warp_ab)).abs().mean(0, keepdim=True)
+        difference = box_blur(resize(difference, here.width, here.height), 1)[0] + _PHOTO_NOISE
+        usual = difference.where(confidence > 0, torch.nan).nanmedian()
+        error = torch.hypot(*(far - near).unbind(-1)) * (difference / usual) ** 0.7
+        ceiling = _IMPRECISE + (1 - _IMPRECISE) * fading(error / _PRECISE).nan_to_num()
+        return resize(ceiling[None], a.camera.width, a.camera.height)[0]

@@ -14,6 +14,7 @@ from ..imaging.operations import box_blur, normalised, pixel_centres, resize, sa
 from ..imaging.placement import size_of
 from ..runtime.libraries import opencv
 from ..runtime.needs import Needs
+from .matcher import Matcher
 from .sky import with_sky_where_unmatched
 from .warp import Match, thresholded
 
@@ -24,7 +25,7 @@ _OFF_THE_LINE = 0.004  # of the long side: how far a match may lie from its epip
 _ROUND_TRIP = 1.0  # pixels
 
 
-class FlowMatcher:
+class FlowMatcher(Matcher):
     """Flow alone loses large motions and turns. So it only corrects warps that features give."""
 
     key, sees_pictures = "flow", True
@@ -39,10 +40,8 @@ class FlowMatcher:
         return self._match(a, b, _OVERLAP_SIDE, 0).overlap
 
     def match(self, a: View, b: View) -> Match:
-        return with_sky_where_unmatched(self._match(a, b, _LARGEST_SIDE, _PLANES, a.camera), a, b)
-
-    def release(self) -> None:
-        """It holds no model."""
+        match = self._match(a, b, _LARGEST_SIDE, _PLANES, a.camera)
+        return with_sky_where_unmatched(match.to(self.host.pixel_device), a, b)
 
     def _match(self, a: View, b: View, side: int, planes: int, full: Camera | None = None) -> Match:
         here, there = a.camera.capped(side), b.camera.capped(side)

@@ -19,6 +19,7 @@ class Step:
     view: int
     neighbours: tuple[int, ...]  # edited earlier; the most confident first
     is_key: bool = True  # a key is always edited in full
+    is_covered: bool = False  # its neighbours are expected to leave the model nothing to do
 
 
 def _nearest(distances: np.ndarray, view: int, among: np.ndarray, count: int) -> Pairs:

@@ -1,27 +1,29 @@
 """Matching with RoMa (Edstedt et al. 2024), through romatch's encoder and decoder."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from ..capture.views import View
 from ..host import Host, Load
-from ..imaging.operations import from_pil, imagenet_normalised, resize, to_pil
-from ..runtime.cache import Tensors, digest
+from ..imaging.operations import imagenet_normalised, resize
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest
 from ..runtime.files import stamp
 from ..runtime.libraries import import_library, opencv
-from ..runtime.memory import Retries
+from ..runtime.memory import Retries, batch_size
 from ..runtime.models import DINOV2_LARGE, ROMA
 from ..runtime.needs import Needs
-from ..runtime.progress import Polling
+from ..runtime.progress import polling
 from ..runtime.weights import fetch_all, read_checkpoint
+from .geometry import Geometry
+from .matcher import Matcher
 from .sky import with_sky_where_unmatched
 from .warp import MIN_CONFIDENCE, Match, thresholded
 
@@ -30,13 +32,14 @@ Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
 SIZES = (_TRAINED_SIZE, 864)  # of the coarse pass, a multiple of 14; then of the fine pass
 _WORKING_BYTES = 6 * 2**30
+_BYTES_A_MATCH, _LARGEST_BATCH = 3 * 2**30, 4
 
 
 def roma_needs(scene: Scene) -> Needs:
     return Needs(("romatch", "loguru", "cv2"), (ROMA[scene], DINOV2_LARGE))
 
 
-class RoMaMatcher:
+class RoMaMatcher(Matcher):
     """DINOv2 sees each view once, and the model loads only if the cache lacks something."""
 
     sees_pictures = True
@@ -46,7 +49,9 @@ class RoMaMatcher:
         host: Host,
         scene: Scene = "outdoor",
         threshold: float = MIN_CONFIDENCE,
+        geometry: Geometry | None = None,
     ) -> None:
+        self.geometry = geometry
         self.host, self.scene, self.threshold, self.sizes = host, scene, threshold, SIZES
         stamps = [stamp(path) for path in fetch_all(roma_needs(scene).weights, host)]
         self._managed = ExitStack()
@@ -54,22 +59,29 @@ class RoMaMatcher:
         self.key = digest("roma", stamps, threshold, self.sizes)
 
     def overlap(self, a: View, b: View) -> float:
-        return self._run(lambda: self._overlap(a, b))
+        return self._run(lambda _: self._overlap(a, b))
 
     def match(self, a: View, b: View) -> Match:
-        return with_sky_where_unmatched(self.own_match(a, b), a, b)
+        return next(self.match_all(a, [b]))
 
-    def own_match(self, a: View, b: View) -> Match:
-        return self._run(lambda: self._match(a, b))
+    def match_all(self, a: View, others: list[View]) -> Iterator[Match]:
+        for b, match in zip(others, self.own_matches(a, others), strict=True):
+            yield with_sky_where_unmatched(match, a, b)
 
-    def _run(self, work: Callable[[], T]) -> T:
-        def attempt(_: object) -> T:
-            with torch.inference_mode(), Polling(self.host.progress):
+    def own_matches(self, a: View, others: list[View]) -> list[Match]:
+        """RoMa's alone, with nothing added for the sky."""
+        return self._run(lambda batch: self._matches(a, others, batch)) if others else []
+
+    def _run(self, work: Callable[[int], T]) -> T:
+        """`work` is told how many pairs it may take at once."""
+
+        def attempt(most: int) -> T:
+            with torch.inference_mode():
                 self._load()
-                return work()
+                return work(batch_size(self.host, _BYTES_A_MATCH, 1, most))
 
         advice = f"It needs about {_WORKING_BYTES >> 30} GB. Use the depth matcher."
-        return Retries(self.host, (1, 1), "matching with RoMa", advice)(attempt)
+        return Retries(self.host, (_LARGEST_BATCH, 1), "matching with RoMa", advice)(attempt)
 
     def _overlap(self, a: View, b: View) -> float:
         """From the decoder's coarsest stage alone, which needs no VGG features."""
@@ -81,21 +93,33 @@ class RoMaMatcher:
         }
         pyramids = [shapes | {16: self._dinov2(view)} for view in (a, b)]
         coarse = decoder(*pyramids, scale_factor=size / _TRAINED_SIZE)[16]
-        return self._finish(coarse, coarse, coarse["flow"].shape[2:]).overlap
+        return self._finish(coarse, coarse, coarse["flow"].shape[2:])[0].overlap
 
-    def _match(self, a: View, b: View) -> Match:
-        (small, large), model = self.sizes, self.model
-        pyramids = [
-            model.encoder.cnn(self._input(v, small)) | {16: self._dinov2(v)} for v in (a, b)
-        ]
-        first = model.decoder(*pyramids, scale_factor=small / _TRAINED_SIZE)
-        pyramids = [model.encoder.cnn(self._input(view, large)) for view in (a, b)]
-        second = model.decoder(
-            *pyramids, upsample=True, scale_factor=large / _TRAINED_SIZE, **first[1]
-        )
-        return self._finish(first[16], second[1], (a.camera.height, a.camera.width))
+    def _matches(self, a: View, others: list[View], batch: int) -> list[Match]:
+        """Each view's features cost more than half a match, so a's serve for all the others."""
+        (small, large), decoder = self.sizes, self.model.decoder
+        groups = [others[at : at + batch] for at in range(0, len(others), batch)]
+
+        def pyramid(views: list[View], size: int) -> dict[int, Tensor]:  # [B, C, h, w] by stride
+            found = self.model.encoder.cnn(torch.cat([self._input(view, size) for view in views]))
+            return found | (
+                {16: torch.cat(list(map(self._dinov2, views)))} if size == small else {}
+            )
+
+        def decoded(group: list[View], size: int, **start: Any) -> dict[int, Tensors]:
+            ours = {stride: x.expand(len(group), -1, -1, -1) for stride, x in own.items()}
+            return decoder(ours, pyramid(group, size), scale_factor=size / _TRAINED_SIZE, **start)
+
+        own = pyramid([a], small)
+        firsts = [decoded(group, small) for group in groups]
+        own, matches = pyramid([a], large), []
+        for group, first in zip(groups, firsts, strict=True):
+            second = decoded(group, large, upsample=True, **first[1])
+            matches += self._finish(first[16], second[1], (a.camera.height, a.camera.width))
+        return matches
 
     def release(self) -> None:
+        super().release()
         self._managed.close()
         for name in ("model", "_load"):
             vars(self).pop(name, None)
@@ -105,6 +129,7 @@ class RoMaMatcher:
         # DINOv2 sits in a plain list, where nothing that moves the model would find it.
         whole = torch.nn.ModuleList([self.model, *self.model.encoder.dinov2_vitl14])
         load = self._managed.enter_context(self.host.manage(whole, _WORKING_BYTES))
+        self._managed.enter_context(polling(whole, self.host.progress))
         load()
         whole.to(self.host.device)
         return load
@@ -132,8 +157,13 @@ class RoMaMatcher:
         return model
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
-        image = from_pil(to_pil(view.image()).resize((size, size), Image.Resampling.BICUBIC))
-        return imagenet_normalised(image)[None].to(self.host.device)
+        """Resized as Pillow does it for romatch: along one side at a time, and in bytes."""
+        image = view.read_bytes()["image"][None].float()
+        for shape in ((image.shape[2], size), (size, size)):
+            image = (
+                F.interpolate(image, shape, mode="bicubic", antialias=True).round().clamp(0, 255)
+            )
+        return imagenet_normalised(image[0] / 255)[None].to(self.host.device)
 
     def _dinov2(self, view: View) -> Tensor:  # [1, 1024, size / 14, size / 14]
         def build() -> Tensors:
@@ -142,12 +172,17 @@ class RoMaMatcher:
             tokens = encoder.dinov2_vitl14[0].forward_features(image)["x_norm_patchtokens"]
             return {"features": tokens.mT.unflatten(2, (side, side)).contiguous()}
 
-        entry = self.host.store.get(digest(self._encoder_key, view.key), build)
-        return entry["features"].to(self.host.device)
+        key = digest(self._encoder_key, view.key)
+        return self.host.cached(key, build, self.host.saves_cheap_work)["features"].to(
+            self.host.device
+        )
 
-    def _finish(self, coarse: Tensors, fine: Tensors, shape: tuple[int, int]) -> Match:
+    def _finish(self, coarse: Tensors, fine: Tensors, shape: tuple[int, int]) -> list[Match]:
         """As romatch does, lower the certainty where the coarsest stage had its doubts."""
         doubt = F.interpolate(coarse["certainty"].float(), fine["flow"].shape[2:], mode="bilinear")
         certainty = (fine["certainty"] - 0.5 * doubt.clamp(max=0)).sigmoid()
-        both = resize(torch.cat([fine["flow"][0], certainty[0]]).float().cpu(), shape[1], shape[0])
-        return thresholded(both[:2].permute(1, 2, 0), both[2], self.threshold)
+        batch = torch.cat([fine["flow"], certainty], dim=1).to(
+            self.host.pixel_device, torch.float32
+        )
+        resized = (resize(both, shape[1], shape[0]) for both in batch)
+        return [thresholded(x[:2].movedim(0, -1), x[2], self.threshold) for x in resized]

@@ -1,12 +1,11 @@
 """Matches for the sky and the far background, which move with the cameras' rotation alone."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.camera import Camera, at_infinity
 from ..capture.views import View
-from ..imaging.operations import box_blur, sample
+from ..imaging.operations import box_blur, is_inside, sample
 from .warp import Match
 
 CELL = 4  # pixels
@@ -16,21 +15,23 @@ _CONFIDENCE = 0.5
 
 def reached(match: Match, weight: Tensor, b: Camera) -> Tensor:  # [H, W] -> [1, h, w], coarse
     """The most weight that the match carries to each part of b."""
-    size = torch.tensor([-(-b.width // CELL), -(-b.height // CELL)])
-    x, y = ((match.warp_ab + 1) / 2 * size).long().clamp(0 * size, size - 1).flatten(0, 1).T
-    cells = torch.zeros(int(size.prod())).scatter_reduce(
-        0, y * size[0] + x, weight.flatten(), "amax"
+    columns, rows = -(-b.width // CELL), -(-b.height // CELL)
+    x, y = (
+        ((coordinate + 1) * (count / 2)).long().clamp_(0, count - 1)
+        for coordinate, count in zip(match.warp_ab.unbind(-1), (columns, rows), strict=True)
     )
-    return cells.view(1, int(size[1]), int(size[0]))
+    cells = weight.new_zeros(rows * columns)
+    cells.scatter_reduce_(0, (y * columns + x).flatten(), weight.flatten(), "amax")
+    return cells.view(1, rows, columns)
 
 
 def with_sky(match: Match, a: View, b: View, unknown_a: Tensor, unknown_b: Tensor) -> Match:
     """Add matches between the parts [1, h, w] whose depth is unknown, where the photos agree."""
-    warp = at_infinity(a.camera, b.camera)
+    warp = at_infinity(a.camera, b.camera, match.warp_ab.device)
     size = match.confidence.shape
     free = F.interpolate(unknown_a[None].float(), size)[0] * sample(unknown_b.float(), warp) > 0.99
-    difference = box_blur((a.image() - sample(b.image(), warp)).abs().mean(0, keepdim=True), 3)
-    is_sky = (free & (difference < _AGREEMENT))[0] & (warp.abs() <= 1).all(-1)
+    difference = box_blur((a.pixels() - sample(b.pixels(), warp)).abs().mean(0, keepdim=True), 3)
+    is_sky = (free & (difference < _AGREEMENT))[0] & is_inside(warp)
     return Match(
         warp.where(is_sky[..., None], match.warp_ab),
         match.confidence.masked_fill(is_sky, _CONFIDENCE),

@@ -29,7 +29,7 @@ def write_job_sheet(
     photos, *_, edited = sets.values()
     shown = evenly(len(edited), COLUMNS)
     rows: dict[str, Iterable[Tensor]] = {
-        name.capitalize(): [each[index].image() for index in shown] for name, each in sets.items()
+        name.capitalize(): [each[index].pixels() for index in shown] for name, each in sets.items()
     }
     if splat is not None:
         canvases = render(splat, [cameras[index] for index in shown], host)
@@ -38,7 +38,7 @@ def write_job_sheet(
     for rank, region in enumerate(regions, 1):
         view = edited[region.view]
         layers = view.layers()
-        images = {"Before": photos[region.view].image(), "After": layers.image}
+        images = {"Before": photos[region.view].pixels(), "After": layers.image}
         if splat is not None:
             (canvas,) = render(splat, [cameras[region.view]], host)
             images["Edited splat"] = layers.on_background(canvas[:3], canvas[3:])

@@ -1,59 +1,23 @@
 """The disk cache: tensors filed by a digest of everything that they were made from."""
 
-import hashlib
 import os
-import tempfile
+import threading
 import time
-import weakref
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-import psutil
 from safetensors.torch import load, save
-from torch import Tensor
 
 from ..errors import MVEditError
-from .files import DRAFTS, remove, staged, stamp
+from .files import DRAFTS, remove, staged
+from .memory_cache import Tensors
 
-Tensors = dict[str, Tensor]
-VERSION = 3  # raise it when the same inputs start to give other entries
+VERSION = 4  # raise it when the same inputs start to give other entries
 _DRAFT_SECONDS = 3600  # an older draft was left by a killed process
-
-
-def sha256_of(path: Path) -> str:
-    state = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            state.update(block)
-    return state.hexdigest()
-
-
-def remembered_sha256(path: Path) -> str:
-    """The file is read again only if it has changed."""
-    return _sha256_at(path, stamp(path))
-
-
-@lru_cache(2**16)
-def _sha256_at(path: Path, version: object) -> str:
-    return sha256_of(path)
-
-
-def digest(*parts: object) -> str:
-    """Hash arrays and tensors by value, files by content, and anything else by its repr."""
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            part = part.detach().cpu().numpy()
-        if isinstance(part, np.ndarray):
-            state.update(f"{part.dtype}{part.shape}".encode())
-            state.update(np.ascontiguousarray(part).ravel().data)
-        else:
-            state.update(f"{sha256_of(part) if isinstance(part, Path) else part!r}\0".encode())
-    return state.hexdigest()[:32]
+_MOST_WAITING = 2**28  # bytes. With more still to be written, a job waits for the disk
 
 
 def prefixed(prefix: str, tensors: Tensors) -> Tensors:
@@ -66,18 +30,23 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
     return {n.removeprefix(start): value for n, value in tensors.items() if n.startswith(start)}
 
 
+def copied(tensors: Tensors) -> Tensors:
+    """To the CPU."""
+    return {name: value.detach().to("cpu", copy=True) for name, value in tensors.items()}
+
+
 def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(4, "little")
 
 
-def _write(path: Path, tensors: Tensors) -> int:
+def write_entry(path: Path, tensors: Tensors) -> int:
     """A checksum, then the tensors as safetensors."""
     data = save({name: value.detach().cpu().contiguous() for name, value in tensors.items()})
     with staged(path, replace=True) as draft, draft.open("wb") as file:
         return file.write(_checksum(data)) + file.write(data)
 
 
-def _read(path: Path) -> Tensors | None:
+def read_entry(path: Path) -> Tensors | None:
     """None if the file is missing or damaged."""
     with suppress(OSError), path.open("rb") as file:
         checksum, data = file.read(4), file.read()
@@ -87,36 +56,69 @@ def _read(path: Path) -> Tensors | None:
 
 
 class Store:
-    """Keeps the most recently used entries, up to `budget` bytes."""
+    """Keeps the most recently used entries, up to `budget` bytes.
+
+    It writes in the background. An error in that is raised by the next `put` or `flush`.
+    """
 
     def __init__(self, folder: Path, budget: int | None = None) -> None:
         self.folder, self.budget = folder, _default_budget() if budget is None else budget
         self._until_pruning = 0
+        self._waiting: dict[str, Tensors] = {}
+        self._errors: list[Exception] = []
+        self._lock = threading.Lock()
+        self._writer = ThreadPoolExecutor(1, "mvedit-cache")
 
     def get(self, key: str, build: Callable[[], Tensors]) -> Tensors:
         """The entry, on the CPU. `build` runs only if it is missing or damaged."""
         if (tensors := self.find(key)) is None:
             tensors = {name: tensor.detach().cpu() for name, tensor in build().items()}
-            self.put(key, tensors)
+            self.put(key, copied(tensors))  # the caller may change its own
         return tensors
 
     def has(self, key: str) -> bool:
         """Without reading it. It counts as used, so that it is not the next to be deleted."""
         with suppress(OSError):
             os.utime(self._path(key))
-        return self._path(key).exists()
+        return key in self._waiting or self._path(key).exists()
 
     def find(self, key: str) -> Tensors | None:
-        return _read(self._path(key)) if self.has(key) else None
+        if (waiting := self._waiting.get(key)) is not None:
+            return copied(waiting)
+        return read_entry(self._path(key)) if self.has(key) else None
 
     def put(self, key: str, tensors: Tensors) -> None:
-        self._until_pruning -= _write(self._path(key), tensors)
-        if self._until_pruning < 0:
-            self._until_pruning = self.budget // 20
-            self._prune()
+        """The tensors may be on any device. They must not change afterwards."""
+        with self._lock:
+            waiting = sum(x.nbytes for entry in self._waiting.values() for x in entry.values())
+        if waiting > _MOST_WAITING or self._errors:
+            self.flush()
+        with self._lock:
+            self._waiting[key] = tensors
+        self._writer.submit(self._write, key, tensors)
 
     def drop(self, key: str) -> None:
-        remove(self._path(key))
+        """Only after all that was put before has been written."""
+        self._writer.submit(remove, self._path(key))
+
+    def flush(self) -> None:
+        """Wait until everything is on disk."""
+        self._writer.submit(lambda: None).result()
+        errors, self._errors = self._errors, []
+        if errors:
+            raise errors[0]
+
+    def _write(self, key: str, tensors: Tensors) -> None:
+        try:
+            self._until_pruning -= write_entry(self._path(key), tensors)
+            if self._until_pruning < 0:
+                self._until_pruning = self.budget // 20
+                self._prune()
+        except Exception as error:
+            self._errors.append(error)
+        with self._lock:
+            if self._waiting.get(key) is tensors:
+                del self._waiting[key]
 
     def _path(self, key: str) -> Path:
         return self.folder / f"v{VERSION}-{key}.entry"
@@ -142,30 +144,3 @@ def _default_budget() -> int:
     if not (text.isdecimal() and int(text)):
         raise MVEditError(f'MVEDIT_CACHE_GB is "{text}". Set it to a whole number, such as 10.')
     return int(text) * 10**9
-
-
-class Scratch:
-    """A temporary folder, for what must outlive the cache. It lasts while anything refers to it."""
-
-    def __init__(self, parent: Path) -> None:
-        parent.mkdir(parents=True, exist_ok=True)
-        for other in parent.glob("mvedit-scratch-*-*"):  # those of killed processes
-            owner = other.name.split("-")[2]
-            if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-                remove(other)
-        self.folder = Path(tempfile.mkdtemp(prefix=f"mvedit-scratch-{os.getpid()}-", dir=parent))
-        weakref.finalize(self, remove, self.folder)
-
-    def keep(self, key: str, tensors: Tensors) -> Callable[[], Tensors]:
-        """Write `tensors`, and return the function that reads them back."""
-        _write(self.folder / key, tensors)
-
-        def read() -> Tensors:
-            if (found := _read(self.folder / key)) is None:
-                raise MVEditError(
-                    f"The temporary folder {self.folder} was emptied while in use. Run the job "
-                    "again; in ComfyUI, free the node cache first."
-                )
-            return found
-
-        return read

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 
 from ..host import Host
-from .cache import Tensors
+from .cache import Tensors, copied
 
 _FREE_SAVE_SECONDS = 0.15  # slower saves are made less often, in proportion
 
@@ -27,7 +27,10 @@ class ResumableTask(Protocol):
 def run_resumably(
     key: str, stage: str, steps: int, begin: Callable[[], ResumableTask], host: Host
 ) -> Tensors:
-    """The task's result, from the cache if it is there. `key` covers all that it depends on."""
+    """The task's result, on the CPU, and from the cache if it is there.
+
+    `key` covers all that the result depends on.
+    """
     checkpoint = f"{key}-checkpoint"
 
     def build() -> Tensors:
@@ -38,7 +41,7 @@ def run_resumably(
             del state
 
         def save(done: int) -> None:
-            state = task.state() | {"done": torch.tensor(done)}
+            state = copied(task.state()) | {"done": torch.tensor(done)}
             host.progress.wait_for(lambda: host.store.put(checkpoint, state))
 
         due = time.monotonic() + host.checkpoint_seconds

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from ..errors import MVEditError
 from ..host import Host
-from .cache import digest, sha256_of
+from .digests import digest, sha256_of
 from .files import remove, rename
 from .progress import in_background
 

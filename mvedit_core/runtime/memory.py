@@ -1,10 +1,12 @@
-"""Running out of memory."""
+"""How much memory is free, and running out of it."""
 
 import gc
 import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
+
+import torch
 
 from ..errors import MVEditError
 from ..host import Host
@@ -22,6 +24,20 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def free_vram(device: torch.device) -> int:
+    """With what torch's allocator holds unused, and within any cap on this process."""
+    (free, total), used = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    return min(free + torch.cuda.memory_reserved(device), allowed) - used
+
+
+def batch_size(host: Host, bytes_each: int, on_cpu: int, most: int) -> int:
+    """How many fit in the GPU's free memory, with as much again to spare."""
+    if host.pixel_device.type == "cpu":
+        return on_cpu
+    return max(1, min(most, free_vram(host.pixel_device) // (2 * bytes_each)))
+
+
 class Retries(Generic[Size]):
     """Runs work at the first of `sizes` that fits in memory, and stays with that size."""
 
@@ -37,6 +53,7 @@ class Retries(Generic[Size]):
                     raise
             # Only here, outside the handler, has the failed attempt let go of its tensors.
             gc.collect()
+            self.host.memory.shrink_to(0)
             self.host.reserve(_EVERYTHING)
             if len(self.sizes) == 1:
                 raise MVEditError(f"Out of memory while {self.doing}. {self.advice}")

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from threading import Thread
 from typing import Any, TypeVar
 
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -61,16 +61,13 @@ class Progress:
         return future.result()
 
 
-class Polling(TorchFunctionMode):
-    """Polls before every torch operation, which lets a library's model be cancelled."""
-
-    def __init__(self, progress: Progress) -> None:
-        super().__init__()
-        self.progress = progress
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.progress.poll()
-        return func(*args, **(kwargs or {}))
+def polling(model: nn.Module, progress: Progress) -> ExitStack:
+    """While it lasts, a library's model polls before each of its blocks, so it can be cancelled."""
+    stack = ExitStack()
+    for module in model.modules():
+        if any(isinstance(layer, nn.Linear | nn.Conv2d) for layer in module.children()):
+            stack.enter_context(module.register_forward_pre_hook(lambda *_: progress.poll()))
+    return stack
 
 
 class TerminalProgress(Progress):

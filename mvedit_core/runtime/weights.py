@@ -13,7 +13,8 @@ import torch
 from ..errors import MVEditError
 from ..host import Host
 from . import download
-from .cache import Tensors, digest, sha256_of
+from .cache import Tensors
+from .digests import digest, sha256_of
 from .download import Download, DownloadError
 from .files import stamp
 from .memory import is_out_of_memory

@@ -11,7 +11,6 @@ from ..guidance.target import agreement
 from ..host import Host
 from ..imaging.operations import box_blur, dilated, resize, sample, spread_out
 from ..matching.match_set import Matches, match_views
-from ..runtime.cache import Scratch
 from .hints import Hints
 from .sam import Sam
 
@@ -29,30 +28,32 @@ def select_in_views(
     SAM reads points and boxes. With `refine` it also completes each view's carried selection.
     """
     matches.require_for(views)
-    sam, scratch, marked = Sam(host), Scratch(host.temporary_folder), {}
+    sam, scratch, marked = Sam(host), host.scratch(), {}
     for index, hint in hints.items():
         view = views[index]
         mask = _first(sam, view, hint) if hint.mask is None else hint.mask
-        mask = resize(mask, view.camera.width, view.camera.height)
+        mask = resize(mask.to(host.pixel_device), view.camera.width, view.camera.height)
         marked[index] = view.with_selection(mask, scratch)
     matches = match_views(matches.views, matches.matcher, host, tuple(hints), more_keys=False)
     for step in host.progress.track("Carrying the selection", matches.plan()):
         view = views[step.view]
-        inside, known = torch.zeros(2, 1, view.camera.height, view.camera.width)
+        inside, known = torch.zeros(
+            2, 1, view.camera.height, view.camera.width, device=host.pixel_device
+        )
         for other in step.neighbours:
             match, layers = matches.between(step.view, other), marked[other].layers()
             carried = sample(
                 torch.cat([layers.image, layers.or_zeros(layers.selection)]), match.warp_ab
             )
             confidence = (match.confidence > 0.3) * agreement(
-                view.image(), carried[:3], match.confidence[None]
+                view.pixels(), carried[:3], match.confidence[None]
             )
             inside, known = inside + confidence * carried[3:], known + confidence
         selection = _completed(
             sam if refine else None, view, inside / known.clamp(min=1), known.clamp(max=1)
         )
         marked[step.view] = view.with_selection(selection, scratch)
-        host.progress.preview(view.image() * (0.3 + 0.7 * selection))
+        host.progress.preview(view.pixels() * (0.3 + 0.7 * selection))
     return replace(views, items=tuple(marked[number] for number in range(len(views))))
 
 
@@ -97,7 +98,7 @@ def _cleaned(mask: Tensor) -> Tensor:  # [1, H, W] bool -> float
 def _spread_points(region: Tensor) -> Tensor:  # [1, H, W] -> [P, 2]
     """Well inside the region, and far from each other."""
     depth = box_blur(region, max(2, max(region.shape) // 40)) * region
-    places = ((depth[0] >= 0.9 * depth.max()) * region[0]).nonzero().flip(1) + 0.5
+    places = ((depth[0] >= 0.9 * depth.max()) * region[0]).nonzero().flip(1).cpu() + 0.5
     if not len(places):
         return places
     chosen = places[(places - places.mean(0)).norm(dim=1).argmin(), None]

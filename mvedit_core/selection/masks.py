@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from ..capture.camera import largest_size
@@ -10,7 +11,6 @@ from ..errors import MVEditError
 from ..host import Host
 from ..imaging.files import same_shape
 from ..imaging.operations import resize
-from ..runtime.cache import Scratch
 
 
 def with_selections(views: Views, masks: Tensor, host: Host) -> Views:  # [len(views), H, W]
@@ -23,9 +23,9 @@ def with_selections(views: Views, masks: Tensor, host: Host) -> Views:  # [len(v
             f"There are {len(masks)} masks of {masks.shape[2]}x{masks.shape[1]} for {len(views)} "
             f"views of {width}x{height}. Make them from a batch of all the views."
         )
-    scratch, marked = Scratch(host.temporary_folder), []
+    scratch, marked = host.scratch(), []
     for view, mask in zip(host.progress.track("Selecting", views.items), masks, strict=True):
-        mask = resize(mask[None].float().cpu(), width, height)
+        mask = resize(mask[None].to(host.pixel_device, torch.float32), width, height)
         selection = mask[:, : view.camera.height, : view.camera.width]
         marked.append(view.with_selection(selection, scratch))
     return replace(views, items=tuple(marked))

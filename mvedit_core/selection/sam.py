@@ -11,11 +11,12 @@ from ..capture.views import View
 from ..host import Host
 from ..imaging.operations import imagenet_normalised, resize
 from ..imaging.perceptual import has_bfloat16
-from ..runtime.cache import Tensors, digest
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest
 from ..runtime.hub import load_pretrained
 from ..runtime.models import SAM
 from ..runtime.needs import Needs
-from ..runtime.progress import Polling
+from ..runtime.progress import polling
 from .hints import Hints
 
 SAM_NEEDS = Needs(("transformers",), (SAM,))
@@ -55,8 +56,9 @@ class Sam:
         prompt = {name: value.to(device) for name, value in prompt.items()}
         features = resize(self._features(view).to(device).float(), *[_SIDE // _PATCH] * 2)
         output = self.model(image_embeddings=features[None], **prompt)
-        logits = resize(output.pred_masks[0, 0].cpu(), *[max(width, height)] * 2)
-        return logits[:, :height, :width], output.iou_scores[0, 0].cpu()
+        outputs = (output.pred_masks, output.iou_scores)
+        logits, iou_scores = (x[0, 0].to(self.host.pixel_device) for x in outputs)
+        return resize(logits, *[max(width, height)] * 2)[:, :height, :width], iou_scores
 
     def _features(self, view: View) -> Tensor:  # [256, h, w]
         def build() -> Tensors:
@@ -64,12 +66,10 @@ class Sam:
             width, height = (
                 max(1, round(scale * s)) for s in (view.camera.width, view.camera.height)
             )
-            pixels = imagenet_normalised(resize(view.image(), width, height))
+            pixels = imagenet_normalised(resize(view.pixels(), width, height))
             pixels = F.pad(pixels, (0, self.side - width, 0, self.side - height))
             encode = self.model.get_image_embeddings
-            with Polling(self.host.progress):
+            with polling(self.model, self.host.progress):
                 return {"features": encode(pixels[None].to(self.host.device, self.dtype))[0].half()}
 
-        return self.host.store.get(digest("sam", self.side, self.dtype, view.key), build)[
-            "features"
-        ]
+        return self.host.cached(digest("sam", self.side, self.dtype, view.key), build)["features"]

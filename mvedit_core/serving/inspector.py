@@ -27,11 +27,9 @@ def _save(image: Tensor, path: Path) -> None:  # [3 or 4, H, W]
 
 
 def _coarse(match: Match) -> Tensor:  # [_WARP_SIDE, _WARP_SIDE, 2] int16
-    warp = match.packed()["warp_ab"].masked_fill(match.confidence[..., None] < 0.3, _NO_MATCH)
-    small = F.interpolate(
-        warp.movedim(-1, 0)[None].float(), (_WARP_SIDE,) * 2, mode="nearest-exact"
-    )
-    return small[0].movedim(0, -1).short()
+    warp = match.packed()["warp_ab"].masked_fill(match.confidence < 0.3, _NO_MATCH)
+    small = F.interpolate(warp[None].float(), (_WARP_SIDE,) * 2, mode="nearest-exact")
+    return small[0].movedim(0, -1).short().cpu()
 
 
 def write_inspection(edited: Views, matches: Matches, folder: Path, host: Host) -> None:

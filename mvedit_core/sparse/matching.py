@@ -22,5 +22,5 @@ def match_by_flow(views: Views, host: Host) -> Matches:
     if views.has_cameras and len(views) <= MOST_VIEWS:
         with suppress(MVEditError):  # views that show no depth can still be edited
             dense = match_by_depth(with_depth(views, matches, host), None, host)
-            return replace(dense, keys=dense.order)
+            return replace(dense, keys=dense.order, coverage=None)
     return matches

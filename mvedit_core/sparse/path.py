@@ -16,7 +16,6 @@ from ..imaging.files import same_shape
 from ..imaging.operations import resize
 from ..imaging.placement import Size, size_of
 from ..matching.match_set import Matches
-from ..runtime.cache import Scratch
 from .triangulation import with_depth
 from .warping import drawn_at, inpainted
 
@@ -54,7 +53,7 @@ def camera_path(
     """Each view's own camera is among the frames'. `size` crops them to that shape."""
     sources, scratch = (
         in_path_order(with_depth(views, matches, host)),
-        Scratch(host.temporary_folder),
+        host.scratch(),
     )
     if frames < len(sources):
         raise MVEditError(f"A path through {len(sources)} views needs at least as many frames.")
@@ -81,7 +80,7 @@ def filled_views(path: CameraPath, host: Host, images: Sequence[Tensor] | None =
             f"The {len(images)} frames do not fit the path's {len(path.frames)}. Give the video "
             "model the path's width, height and length, or have the frames' cameras recovered."
         )
-    scratch, filled = Scratch(host.temporary_folder), []
+    scratch, filled = host.scratch(), []
     for view, picture in zip(
         host.progress.track("Filling", path.frames.items), images, strict=True
     ):
@@ -107,8 +106,8 @@ def located_views(sources: Views, images: Iterable[Tensor], host: Host) -> Views
         (found, large), own = features(view.image(), view.camera), view.depth()
         depth = resize((own["depth"] * own["sure"])[None], large.width, large.height)
         sure = resize(own["sure"][None].float(), large.width, large.height) > 0.99
-        known.append(found.lifted(large, (depth * sure)[0]))
-    scratch, placed, lost = Scratch(host.temporary_folder), [], []
+        known.append(found.lifted(large, (depth * sure)[0].cpu()))
+    scratch, placed, lost = host.scratch(), [], []
     for number, picture in enumerate(images):
         host.progress.poll()
         lens = sources[0].camera.cropped_to(*size_of(picture)).capped(sources.long_side)

@@ -14,7 +14,6 @@ from ..host import Host
 from ..imaging.operations import box_blur
 from ..matching.match_set import Matches
 from ..matching.warp import Match
-from ..runtime.cache import Scratch
 
 _PARTNERS = 3
 _FURTHEST = 20  # times the median depth, which is where the sky goes
@@ -32,11 +31,11 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
         raise MVEditError(f"One photo shows no depth. {_HOW}")
     if matches:
         matches.require_for(views)
-    scratch, photos, items = Scratch(host.temporary_folder), views.unedited or views, []
+    scratch, photos, items = host.scratch(), views.unedited or views, []
     try:
         for index, view in enumerate(host.progress.track("Finding depth", views.items)):
             if read := view.depth or (matches and matches.views[index].depth):
-                depth = (own := read())["depth"]
+                depth = (own := read())["depth"].cpu()
                 if "sure" in own:  # it has been through here before
                     items.append(replace(view, depth=read))
                     continue
@@ -47,9 +46,7 @@ def with_depth(views: Views, matches: Matches | None, host: Host) -> Views:
                 inverse_depth, sure = _triangulated(matches, index)
             inverse_depth = inverse_depth.clamp(min=float(inverse_depth[sure].median()) / _FURTHEST)
             depth = 1 / _filled(inverse_depth, sure, photos[index].image())
-            items.append(
-                replace(view, depth=scratch.keep(str(index), {"depth": depth, "sure": sure}))
-            )
+            items.append(replace(view, depth=scratch.keep({"depth": depth, "sure": sure})))
     finally:
         if matches:
             matches.matcher.release()
@@ -71,7 +68,7 @@ def _inverse_depth(a: Camera, b: Camera, match: Match) -> Tensor:  # [2, H, W]
 def _triangulated(matches: Matches, index: int) -> tuple[Tensor, Tensor]:  # [H, W], [H, W] bool
     views, shares = matches.views, matches.overlap[index]
     partners = [int(b) for b in np.argsort(-shares)[:_PARTNERS] if shares[b] > 0.05]
-    matched = {b: matches.between(index, b) for b in partners}
+    matched = {b: matches.between(index, b).to("cpu") for b in partners}
     found = [
         _inverse_depth(views[index].camera, views[b].camera, match) for b, match in matched.items()
     ]

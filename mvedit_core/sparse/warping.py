@@ -8,7 +8,7 @@ from torch import Tensor
 from ..capture.camera import Camera
 from ..capture.layers import Layers
 from ..capture.views import View, Views
-from ..imaging.operations import sample, spread_out
+from ..imaging.operations import sample, spread_out, tensor_like
 from ..matching.depth import reproject
 
 _SOURCES = 3
@@ -20,14 +20,12 @@ def _depth_at(camera: Camera, view: View, depth: Tensor) -> Tensor:  # [h, w] ->
     """The view's depth as the camera sees it; 0 in the holes. Each point covers four pixels."""
     small = camera.capped(round(max(camera.width, camera.height) * view.camera.fx / camera.fx))
     pixels, depths = small.project(view.camera.unproject(depth).flatten(0, 1))
-    corners = (pixels - 0.5).floor().clamp(-2, 1e6).long() + torch.tensor(
-        [[0, 0], [0, 1], [1, 0], [1, 1]]
-    )[:, None]
-    inside = ((corners >= 0) & (corners < torch.tensor([small.width, small.height]))).all(-1) & (
-        depths > 0
-    )
+    corners = (pixels - 0.5).floor().clamp(-2, 1e6).long()
+    corners = corners + tensor_like([[0, 0], [0, 1], [1, 0], [1, 1]], corners)[:, None]
+    size = tensor_like([small.width, small.height], corners)
+    inside = ((corners >= 0) & (corners < size)).all(-1) & (depths > 0)
     places = (corners[..., 1] * small.width + corners[..., 0])[inside]
-    nearest = torch.zeros(small.height * small.width).scatter_reduce(
+    nearest = depth.new_zeros(small.height * small.width).scatter_reduce(
         0, places, depths.expand(4, -1)[inside], "amin", include_self=False
     )
     shape = (camera.height, camera.width)

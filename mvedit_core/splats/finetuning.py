@@ -94,11 +94,11 @@ def _is_enough(
     for view, photo in zip(views, views.unedited or views, strict=True):
         layers = view.layers()
         drawn = [rasteriser(splat, view.camera) for splat in splats]
-        old, new = (layers.on_background(r.image, r.alpha).cpu() for r in drawn)
+        old, new = (layers.on_background(r.image, r.alpha).to(layers.image) for r in drawn)
         weight = layers.product(layers.training_weight, layers.selection)
-        pairs = ((new, layers.image), (old, photo.image()), (old, new))
-        errors.append([float((weight * (a - b) ** 2).mean()) for a, b in pairs])
-    remaining_error, usual_error, change = torch.tensor(errors).mean(0).tolist()
+        pairs = ((new, layers.image), (old, photo.pixels()), (old, new))
+        errors.append(torch.stack([(weight * (a - b) ** 2).mean() for a, b in pairs]))
+    remaining_error, usual_error, change = torch.stack(errors).mean(0).tolist()
     # Without the photos, the usual error is known only if the views are the photos themselves.
     # They are not, if the colours have changed by more than the error that remains.
     if views.unedited is None and change >= remaining_error:

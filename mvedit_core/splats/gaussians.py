@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import MVEditError
-from ..runtime.cache import Tensors, digest
+from ..runtime.cache import Tensors
+from ..runtime.digests import digest, remembered_digest
 
 _logger = logging.getLogger("mvedit")
 SH_C0 = 0.28209479177387814  # colour = 0.5 + SH_C0 * sh_dc
@@ -58,7 +59,7 @@ class Gaussians:
 
     @property
     def key(self) -> str:
-        return digest(*self.tensors().values())
+        return digest(*map(remembered_digest, self.tensors().values()))
 
     def tensors(self) -> Tensors:
         return dict(vars(self))

@@ -4,8 +4,8 @@ import torch
 
 from ..capture.views import Views
 from ..host import Host, gradients
-from ..runtime.cache import digest
 from ..runtime.checkpoints import run_resumably
+from ..runtime.digests import digest
 from ..runtime.memory import Retries
 from .gaussians import Gaussians
 from .optim.loop import Fit, Schedule

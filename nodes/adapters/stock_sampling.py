@@ -15,7 +15,7 @@ from ...mvedit_core.guidance.cropping import placement_for
 from ...mvedit_core.guidance.sampling import Guide, Setup, first_step
 from ...mvedit_core.imaging.locating import locate
 from ...mvedit_core.imaging.placement import Placement, size_of
-from ...mvedit_core.runtime.cache import digest
+from ...mvedit_core.runtime.digests import digest
 from .guiding import install
 from .vae import ComfyVAE
 

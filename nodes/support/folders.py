@@ -10,7 +10,7 @@ from ...mvedit_core.capture.folder import files_in
 from ...mvedit_core.capture.loading import CAMERA_FILES, whole_of
 from ...mvedit_core.errors import MVEditError
 from ...mvedit_core.imaging.files import SUFFIXES
-from ...mvedit_core.runtime.cache import digest
+from ...mvedit_core.runtime.digests import digest
 from ...mvedit_core.runtime.files import stamp, unquoted
 from ..adapters.host import MODELS
 from .checks import refusal

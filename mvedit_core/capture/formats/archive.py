@@ -10,19 +10,19 @@ from pathlib import Path, PureWindowsPath
 from ...errors import MVEditError, parsing
 from ...host import Host
 from ...runtime import limits
-from ...runtime.cache import Scratch
 from ...runtime.files import staged, stamp
+from ...runtime.scratch import TemporaryFolder
 from ..folder import Folder, is_litter
 
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
-_in_use: weakref.WeakValueDictionary[object, Scratch] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[object, TemporaryFolder] = weakref.WeakValueDictionary()
 
 
 def unpack(path: Path, host: Host) -> Folder:
     """Into a temporary folder, which lasts as long as the views that come from it."""
     with parsing(path):
         if (scratch := _in_use.get(key := stamp(path))) is None:
-            scratch = Scratch(host.temporary_folder)
+            scratch = TemporaryFolder(host.temporary_folder)
             try:
                 with zipfile.ZipFile(path) as archive:
                     _extract(archive, path, scratch.folder / path.name, host)

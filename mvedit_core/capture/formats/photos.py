@@ -8,7 +8,7 @@ from ...errors import MVEditError
 from ...host import Host
 from ...imaging.files import SUFFIXES, read_header, save_picture
 from ...runtime import limits
-from ...runtime.cache import Scratch
+from ...runtime.scratch import TemporaryFolder
 from ..camera import Camera
 from ..folder import Folder
 from ..lens import Lens
@@ -36,7 +36,7 @@ def read_photos(folder: Folder, given: object) -> Capture:
 
 def capture_of(pictures: Iterable[tuple[str, Tensor]], host: Host) -> Capture:  # [3 or 4, H, W]
     """From each image's file name and pixels."""
-    scratch = Scratch(host.temporary_folder)
+    scratch = TemporaryFolder(host.temporary_folder)
     for name, picture in pictures:
         save_picture(picture, scratch.folder / name)
     return read_photos(Folder(scratch.folder, scratch), "The batch")

@@ -10,7 +10,6 @@ from torch import Tensor
 from ...errors import MVEditError
 from ...host import Host
 from ...imaging.operations import resize
-from ...runtime.cache import Scratch
 from ..camera import Camera
 from ..layers import Layers
 from ..views import View, Views, with_points
@@ -35,7 +34,7 @@ def predicted_views(
     width, height = (
         _PATCH * round(2 * x / _PATCH) for x in intrinsics[:, :2, 2].median(0).values.tolist()
     )
-    scratch, views = Scratch(host.temporary_folder), []
+    scratch, views = host.scratch(), []
     for number in host.progress.track("Loading views", range(len(images))):
         (fx, _, cx), (_, fy, cy), _ = intrinsics[number].tolist()
         pose = np.vstack([extrinsics[number, :3].double().numpy(), [0, 0, 0, 1]])
@@ -46,5 +45,5 @@ def predicted_views(
         layers = Layers(resize(images[number].float(), camera.width, camera.height))
         view = View.from_layers(f"view_{number:04}.png", camera, layers, scratch)
         depth = torch.nan_to_num(depth, 0, 0, 0).clamp(min=0)
-        views.append(replace(view, depth=scratch.keep(f"depth-{number}", {"depth": depth})))
+        views.append(replace(view, depth=scratch.keep({"depth": depth})))
     return with_points(Views(tuple(views)))

@@ -15,7 +15,7 @@ from ...errors import MVEditError, parsing
 from ...host import Host
 from ...imaging.operations import box_blur, from_pil, resize
 from ...runtime import limits
-from ...runtime.cache import digest
+from ...runtime.digests import digest
 from ...runtime.files import stamp
 from ..formats.photos import capture_of
 from ..stored import Capture

@@ -13,7 +13,6 @@ from ...guidance.target import Neighbour
 from ...host import Host
 from ...imaging.displacement import registered
 from ...matching.match_set import Matches, match_views
-from ...runtime.cache import Scratch
 from ..loop import Loop
 from ..plan import plan_edit
 from ..request import fitted, within_bounds
@@ -60,10 +59,10 @@ def _agreed_keys(
 ) -> Views:
     """All the drafts exist already, so no key need take a surface from one that sees it worse."""
     keys, given = matches.keys.tolist(), views.places_of(drafts)
-    scratch, agreed = Scratch(host.temporary_folder), []
+    scratch, agreed = host.scratch(), []
     for key in host.progress.track("Aligning key views", keys):
         given[key] = given[key].with_image(
-            registered(given[key].image(), views[key].image()), scratch
+            registered(given[key].pixels(), views[key].pixels()), scratch
         )
     for key in host.progress.track("Comparing key views", keys):
         view, shares = views[key], matches.overlap[key]
@@ -74,12 +73,12 @@ def _agreed_keys(
         for other in rivals:
             image, detail = fitted(given[other], views[other])
             match = matches.between(key, other)
-            others.append(Neighbour(views[other].image(), image, match, detail))
+            others.append(Neighbour(views[other].pixels(), image, match, detail))
         leads = [
             _LEAD * (keys.index(key) - keys.index(other)) / (len(keys) - 1) for other in rivals
         ]
         own, detail = fitted(given[key], view)
-        image = own.lerp(best_seen(view.image(), own, others, leads), consistency)
+        image = own.lerp(best_seen(view.pixels(), own, others, leads), consistency)
         agreed.append(view.with_edit(within_bounds(view, image), 1 - detail, scratch))
     record = EditRecord(agree=True, views={view.name: ViewRecord("key") for view in agreed})
     return replace(views, items=tuple(agreed), unedited=None, edit=record)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...capture.views import View, Views
 from ...imaging.displacement import COARSE, displaced, displacement, in_frame
 from ...imaging.operations import gaussian_blur
-from ...runtime.cache import Scratch
+from ...runtime.scratch import Scratch
 from ...splats.optim.refitting import FAST_RATES, Geometry, Recipe, Refitter
 
 # The first fit has no view-dependent colour, which would let each edit keep its own outlines.
@@ -54,7 +54,7 @@ class Consensus:
     def __init__(self, refitter: Refitter, edits: Views, geometry: Geometry) -> None:
         """Fit it. `edits` have their cameras in the splat's frame. Needs gradients on."""
         self.refitter, host = refitter, refitter.host
-        scratch, edits = Scratch(host.temporary_folder), refitter.where_covered(edits)
+        scratch, edits = host.scratch(), refitter.where_covered(edits)
         self.splat, targets = refitter.recoloured(edits), edits
         for number, (recipe, steps) in enumerate(_STAGES):
             if number:
@@ -70,11 +70,12 @@ class Consensus:
         rasteriser, layers = self.refitter.rasteriser, view.layers()
         self.splat = self.splat.to(rasteriser.device)
         drawn = rasteriser(self.splat, view.camera)
+        colour, alpha = drawn.image.to(layers.image), drawn.alpha.to(layers.image)
         background = layers.image if layers.alpha is None else 1
-        return (drawn.image.cpu() + (1 - drawn.alpha.cpu()) * background).clamp(0, 1)
+        return (colour + (1 - alpha) * background).clamp(0, 1)
 
     def aligned(self, edit: View) -> Aligned:
-        render, image = self.render(edit), edit.image()
+        render, image = self.render(edit), edit.pixels()
         flow, side = displacement(render, image, COARSE), max(image.shape[1:])
         image = render.lerp(displaced(image, flow), in_frame(flow))
         image = (image + gaussian_blur(render - image, _TONE * side)).clamp(0, 1)

@@ -12,7 +12,6 @@ from ...guidance.settings import GuidanceSettings
 from ...host import Host, gradients
 from ...matching.depth import splat_of
 from ...matching.match_set import Matches
-from ...runtime.cache import Scratch
 from ...splats.align.check import require_transform
 from ...splats.gaussians import Gaussians
 from ...splats.optim.refitting import Refitter
@@ -66,7 +65,7 @@ def harmonize_views(
     if redrawn.share() < _NEARLY_ALL or redrawn.has_gaps():
         rigid = replace(settings, reshape=False, consistency=1.0)
         kept = from_best_views(views, matches, edits, host, rigid, anchors)
-    texture, scratch = Texture(consensus, voters), Scratch(host.temporary_folder)
+    texture, scratch = Texture(consensus, voters), host.scratch()
     own, finished = views.places_of(edits), views.places_of(anchors)
 
     def harmonized(index: int) -> View:
@@ -77,9 +76,9 @@ def harmonize_views(
         placed = replace(behind, camera=view.camera.transformed(transform))
         image = texture.image(placed)
         if kept:
-            image = behind.image().lerp(image, redrawn.seen_by(placed.camera))
+            image = behind.pixels().lerp(image, redrawn.seen_by(placed.camera))
         if index in own:
-            image = own[index].image().lerp(image, settings.consistency)
+            image = own[index].pixels().lerp(image, settings.consistency)
         host.progress.preview(image)
         return view.with_edit(within_bounds(view, image), None, scratch)
 
@@ -90,7 +89,7 @@ def harmonize_views(
 
 def _on_photos(views: Views, edits: dict[int, View], host: Host) -> Views:
     """The edits at their views' size, with those views' selections and other layers."""
-    scratch, photos, items = Scratch(host.temporary_folder), views.subset(sorted(edits)), []
+    scratch, photos, items = host.scratch(), views.subset(sorted(edits)), []
     for index in host.progress.track("Reading the edits", sorted(edits)):
         image, covered = fitted(edits[index], views[index])
         items.append(views[index].with_edit(image, None if covered.all() else 1 - covered, scratch))

@@ -13,7 +13,6 @@ from ...host import Host
 from ...imaging.displacement import registered
 from ...imaging.operations import gaussian_blur, resize, sample
 from ...matching.match_set import Matches
-from ...runtime.cache import Scratch
 from ...selection.hints import Hints
 
 _FEATHER = 0.01  # of the long side
@@ -56,17 +55,19 @@ def with_preferred(
     for number, (edit, photo) in enumerate(zip(edits, photos, strict=True)):
         if edit.name in preferred:
             width, height = edit.camera.width, edit.camera.height
-            mask = resize(preferred[edit.name], width, height)
+            mask = resize(preferred[edit.name].to(host.pixel_device), width, height)
             mask = gaussian_blur(mask, _FEATHER * max(width, height))
-            sources[number] = (registered(edit.image(), photo.image()), mask)
-    scratch, items = Scratch(host.temporary_folder), []
+            sources[number] = (registered(edit.pixels(), photo.pixels()), mask)
+    scratch, items = host.scratch(), []
     try:
         for number in host.progress.track("Copying preferred regions", range(len(edits))):
-            photo, image = photos[number].image(), edits[number].image()
+            photo, image = photos[number].pixels(), edits[number].pixels()
             for other, (source, mask) in sources.items():
                 if other != number:
                     match = matches.between(places[number], places[other])
-                    target = warped_target(photo, [Neighbour(photos[other].image(), source, match)])
+                    target = warped_target(
+                        photo, [Neighbour(photos[other].pixels(), source, match)]
+                    )
                     image = image.lerp(
                         target.image, target.confidence * sample(mask, match.warp_ab)
                     )

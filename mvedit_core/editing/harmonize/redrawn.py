@@ -7,7 +7,7 @@ from ...capture.camera import Camera
 from ...capture.views import Views
 from ...imaging.displacement import registered, shared_detail
 from ...imaging.operations import dilated, eroded
-from ...runtime.cache import digest
+from ...runtime.digests import digest
 from ...splats.gaussians import Gaussians
 from ...splats.optim.lifting import lifted_means
 from ...splats.optim.refitting import Refitter, coverage_weight
@@ -34,12 +34,13 @@ class Redrawn:
         assert photos
 
         def maps_of(number: int) -> Tensor:
-            photo = photos[number].image()
-            return shared_detail(photo, registered(self.edits[number].image(), photo))
+            photo = photos[number].pixels()
+            return shared_detail(photo, registered(self.edits[number].pixels(), photo))
 
         key = digest("redrawn", splat.key, self.edits.key, photos.key, self.rasteriser.factor)
         stage, host = "Comparing edits with photos", refitter.host
         shared = lifted_means(splat, self.edits, maps_of, self.rasteriser, host, key, stage)
+        self.device = host.pixel_device
         self.splat = splat.to(self.rasteriser.device)
         self.shared = shared.expand(-1, 3).to(self.rasteriser.device)
 
@@ -49,7 +50,7 @@ class Redrawn:
         drawn = self.rasteriser(self.splat, camera, self.shared)
         shared = drawn.image[:1] / drawn.alpha.clamp(min=1e-6)
         redrawn = ((_KEPT - shared) / (_KEPT - _REDRAWN)).clamp(0, 1)
-        return (redrawn * _covered(drawn.alpha)).cpu()
+        return (redrawn * _covered(drawn.alpha)).to(self.device)
 
     def share(self) -> float:
         """Of what is to be edited."""
@@ -61,7 +62,8 @@ class Redrawn:
     def has_gaps(self) -> bool:
         """Whether the splat lacks a part of what is to be edited."""
         gaps = [
-            wanted_in(view) * (1 - _covered(self.rasteriser(self.splat, view.camera).alpha).cpu())
+            wanted_in(view)
+            * (1 - _covered(self.rasteriser(self.splat, view.camera).alpha).to(self.device))
             for view in self.edits
         ]
         return sum(float(gap.mean()) for gap in gaps) > _GAP * len(gaps)

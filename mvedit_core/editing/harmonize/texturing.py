@@ -13,7 +13,6 @@ from ...capture.camera import Camera
 from ...capture.views import View, Views
 from ...imaging.operations import gaussian_blur, sample
 from ...matching.depth import DEPTH_TOLERANCE, reproject
-from ...runtime.cache import Scratch
 from ...splats.surface.depth_maps import near_edge, subsampled
 from ...splats.surface.fusion import Surface, normals_of
 from .consensus import Consensus
@@ -43,7 +42,7 @@ class Texture:
         """`edits` have their cameras in the splat's frame."""
         self.consensus, host = consensus, consensus.refitter.host
         chosen = edits.covering(max(_SOURCES, len(edits) // _VIEWS_A_SOURCE))
-        scratch = Scratch(host.temporary_folder)
+        scratch = host.scratch()
         renders = Views(tuple(v.with_image(consensus.render(v), scratch) for v in chosen))
         self.surface = Surface(consensus.splat, renders, host)
         self.names = {edit.name for edit in chosen}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...errors import MVEditError
 from ...host import Host, gradients
+from ...runtime.digests import digest
 from .networks import FACTOR, INSTRUCTIONS, Autoencoder, PracticeNetworks, betas
 
 NAME = "practice"
@@ -66,6 +67,10 @@ class PracticeEditor:
             PracticeVAE(networks.autoencoder, host.device),
         )
         self.scheduler = EulerAncestralDiscreteScheduler(trained_betas=betas().tolist())
+
+    @property
+    def key(self) -> str:
+        return digest(self.text, *self.denoiser.parameters(), *self.vae.autoencoder.parameters())
 
     def condition(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, 8, h, w]
         return self.vae.encode(image)

@@ -8,7 +8,8 @@ import torch
 from ...capture.views import Views
 from ...errors import MVEditError
 from ...host import Host
-from ...runtime.cache import Tensors, digest
+from ...runtime.cache import Tensors
+from ...runtime.digests import digest
 from ..gaussians import Gaussians
 from .likeness import is_featureless, likeness, misplaced_share
 from .registration import Registration

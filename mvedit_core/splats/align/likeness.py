@@ -41,7 +41,7 @@ def _pairs(
     large = [c.resized(4 * c.width, 4 * c.height).capped(_DRAWN_SIDE) for c in chosen.cameras]
     for view, canvas in zip(chosen, render(splat, large, host), strict=True):
         small = view.camera.capped(size)
-        both = torch.cat([resize(x, small.width, small.height) for x in (canvas, view.image())])
+        both = torch.cat([resize(x, small.width, small.height) for x in (canvas, view.pixels())])
         if (both[3] > 0.8).sum() > 16:
             pairs.append((both[:3], both[3:4], both[4:]))
     return pairs
@@ -65,5 +65,5 @@ def misplaced_share(splat: Gaussians, views: Views, host: Host) -> float:
 
 def is_featureless(views: Views) -> bool:
     """Such as a flat colour, which no splat can be compared with."""
-    images = (view.image() for view in views.subset(evenly(len(views), _SAMPLED_VIEWS)))
+    images = (view.pixels() for view in views.subset(evenly(len(views), _SAMPLED_VIEWS)))
     return median(float((image - box_blur(image, 4)).abs().mean()) for image in images) < 1e-3

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...errors import MVEditError
 from ...runtime import limits
-from ...runtime.cache import Scratch
+from ...runtime.scratch import TemporaryFolder
 from ..gaussians import Gaussians
 from .gsply_data import from_gsply, to_gsply
 
@@ -43,7 +43,7 @@ def read(path: Path, temporary_folder: Path) -> Gaussians:
             return _read_version_4(path, sections, size)
         if not size <= length - _HEADER.size <= size + _EXTENSIONS:
             raise ValueError("it does not hold what its header says")
-        scratch = Scratch(temporary_folder)
+        scratch = TemporaryFolder(temporary_folder)
         with gzip.open(scratch.folder / "checked.spz", "wb", compresslevel=0) as checked:
             checked.write(header)
             while block := stream.read(2**24):

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...capture.views import Views, evenly
 from ...host import Host
 from ...imaging.operations import box_blur, resize
-from ...runtime.cache import digest
+from ...runtime.digests import digest
 from ..gaussians import SH_C0, Gaussians
 from ..render.supersampling import Supersampled
 from .lifting import lifted_means
@@ -35,8 +35,9 @@ def local_maps(before: Tensor, after: Tensor, weight: Tensor) -> Tensor:  # [3, 
         moments = moments / moments[..., 6:, 6:].clamp(min=1e-9)
         mean = moments[..., 6:, :6]
         covariance = moments[..., :3, :6] - mean[..., :3].mT * mean
-        slope = torch.linalg.solve(
-            covariance[..., :3] + ridge * torch.eye(3), covariance[..., 3:] + ridge * prior
+        slope, _ = torch.linalg.solve_ex(
+            covariance[..., :3] + ridge * torch.eye(3, device=mean.device),
+            covariance[..., 3:] + ridge * prior,
         )
         return torch.cat([slope, mean[..., 3:] - mean[..., :3] @ slope], dim=-2)
 
@@ -56,11 +57,11 @@ def map_colours(splat: Gaussians, views: Views, rasteriser: Supersampled, host: 
         layers = views[number].layers()
         after, weight = layers.image, layers.product(layers.training_weight)
         if views.unedited:
-            before = views.unedited[number].image()
+            before = views.unedited[number].pixels()
         else:
             rendering = rasteriser(on_device, views[number].camera)
             before = layers.on_background(rendering.image, rendering.alpha).clamp(0, 1)
-        return local_maps(before.cpu(), after, weight * layers.product(layers.alpha) ** 8)
+        return local_maps(before.to(after), after, weight * layers.product(layers.alpha) ** 8)
 
     photos = views.unedited and views.unedited.key
     key = digest("colour maps", splat.key, views.key, photos, rasteriser.factor)

@@ -36,11 +36,11 @@ def with_detail_seeds(
     def candidates(view: View) -> Tensor:  # [P, 8]: position, colour, width and error
         layers, camera = view.layers(), view.camera
         drawn, depth = rasteriser(on_device, camera), surface.seen_by(camera).depth
-        error = layers.image - layers.on_background(drawn.image, drawn.alpha).cpu()
+        error = layers.image - layers.on_background(drawn.image, drawn.alpha).to(depth)
         error = (error - gaussian_blur(error, _FINE)).abs().mean(0) * ~near_edge(depth, 1)
         error *= layers.product(layers.training_weight, layers.selection, layers.alpha)[0]
         if not selected.all():  # the edge of a mask also covers a little of the background
-            error *= rasteriser(on_device, camera, flags).image[0].cpu() > _ON_SELECTED
+            error *= rasteriser(on_device, camera, flags).image[0].to(depth) > _ON_SELECTED
         maps = [camera.unproject(depth), layers.image.movedim(0, -1)]
         maps.append(torch.stack([_WIDTH * depth / camera.fx, error], dim=-1))
         return torch.cat(maps, dim=-1)[error > _MISSING]
@@ -50,7 +50,7 @@ def with_detail_seeds(
     count = min(len(found) // _PIXELS_A_GAUSSIAN, int(_MOST_ADDED * selected.sum()))
     # A draw without replacement, in proportion to the squared error.
     noise = torch.empty(len(found)).exponential_(generator=torch.Generator().manual_seed(0))
-    seeds = found[(found[:, 7] ** 2 / noise).topk(count).indices]
+    seeds = found[(found[:, 7] ** 2 / noise.to(found)).topk(count).indices].cpu()
     return splat.joined(
         spheres(seeds[:, :3], seeds[:, 3:6], seeds[:, 6], _OPACITY, splat.sh_degree)
     )

@@ -8,8 +8,9 @@ from torch import Tensor
 from ...capture.views import Views
 from ...host import Host
 from ...imaging.operations import box_blur
-from ...runtime.cache import Tensors, digest
+from ...runtime.cache import Tensors
 from ...runtime.checkpoints import run_resumably
+from ...runtime.digests import digest
 from ..gaussians import SH_C0, Gaussians
 from ..render.supersampling import Supersampled
 from .lifting import lift

@@ -10,8 +10,8 @@ from ...capture.views import View, Views
 from ...errors import MVEditError
 from ...host import Host
 from ...imaging.perceptual import Perceptual
-from ...runtime.cache import Scratch, digest
 from ...runtime.checkpoints import run_resumably
+from ...runtime.digests import digest
 from ...runtime.memory import Retries
 from ..gaussians import Gaussians
 from ..render.supersampling import rasteriser_for
@@ -49,7 +49,7 @@ class Refitter:
 
     def __init__(self, splat: Gaussians, views: Views, host: Host) -> None:
         """`views` are edits, with their cameras in the splat's frame."""
-        self.splat, self.host, self._scratch = splat, host, Scratch(host.temporary_folder)
+        self.splat, self.host, self._scratch = splat, host, host.scratch()
         self.rasteriser = rasteriser_for(splat, views.unedited or views, host)
         self.selected = self._selected(views)  # [N] bool; the others never change
 
@@ -74,7 +74,7 @@ class Refitter:
             layers = view.layers()
             weight = layers.product(layers.training_weight, layers.edit_weight)
             if layers.alpha is None:
-                weight *= coverage_weight(self.rasteriser(splat, view.camera).alpha.cpu())
+                weight *= coverage_weight(self.rasteriser(splat, view.camera).alpha).to(weight)
             return view.with_layers(replace(layers, valid=None, loss_weight=weight), self._scratch)
 
         tracked = self.host.progress.track("Finding what the splat shows", views.items)
@@ -136,9 +136,7 @@ class Refitter:
     def _selected(self, views: Views) -> Tensor:  # [N] bool
         """The Gaussians that lie mostly inside the views' selections; without any, all."""
         splat, rasteriser = self.splat, self.rasteriser
-        marked = views.subset(
-            [n for n, view in enumerate(views) if view.layers().selection is not None]
-        )
+        marked = views.subset([n for n, view in enumerate(views) if view.has_layer("selection")])
         if not marked:
             return torch.ones(len(splat), dtype=torch.bool)
 

@@ -9,8 +9,8 @@ from ...capture.views import View, Views, evenly
 from ...errors import MVEditError
 from ...host import Host
 from ...imaging.placement import size_of
-from ...runtime.cache import digest
 from ...runtime.checkpoints import run_resumably
+from ...runtime.digests import digest
 from ..gaussians import Gaussians
 from ..optim.lifting import lift
 from ..optim.loop import Fit, Schedule
@@ -46,8 +46,9 @@ def paint_splat(splat: Gaussians, views: Views, host: Host) -> Gaussians:
         painted = layers.or_zeros(layers.selection)[0] > 0.5
         if len(paint):
             painted &= targets.visible(paint, camera)[3] < 0.5
-        depth = targets.surface.seen_by(camera).depth
-        if len(new := discs(camera, layers.image, painted, depth, splat.sh_degree)):
+        maps = (layers.image, painted, targets.surface.seen_by(camera).depth)
+        image, painted, depth = (each.cpu() for each in maps)
+        if len(new := discs(camera, image, painted, depth, splat.sh_degree)):
             paint, cameras = paint.joined(new), cameras + cameras_around(camera, new.means)
             eyes.append(new.means.new_tensor(camera.centre).expand(len(new), 3))
     if not len(paint):
@@ -86,12 +87,13 @@ def _uncovered(
     is_paint[len(splat) :] = 1
     moved = torch.zeros(len(splat), dtype=torch.bool)
     for _ in host.progress.track("Uncovering the paint", range(_PUSHES)):
-        both, hides = splat.joined(paint).to(rasteriser.device), torch.zeros(len(splat))
+        both = splat.joined(paint).to(rasteriser.device)
+        hides = torch.zeros(len(splat), device=rasteriser.device)
         for view in close_ups:
-            layers, shown = view.layers(), rasteriser(both, view.camera, is_paint).image[:1].cpu()
-            hidden = (layers.or_zeros(layers.selection) - shown - _TOLERATED).clamp(min=0)
-            hides += lift(rasteriser, both, view.camera, hidden)[: len(splat), 0].cpu()
-        if not (pushed := is_near & (hides > _HIDES)).any():
+            layers, shown = view.layers(), rasteriser(both, view.camera, is_paint).image[:1]
+            hidden = (layers.or_zeros(layers.selection).to(shown) - shown - _TOLERATED).clamp(min=0)
+            hides += lift(rasteriser, both, view.camera, hidden)[: len(splat), 0]
+        if not (pushed := is_near & (hides.cpu() > _HIDES)).any():
             break
         means, log_scales = eyes.lerp(splat.means, 1 + _PUSH), splat.log_scales + _PUSH
         splat = replace(splat, means=means, log_scales=log_scales).where(pushed, splat)

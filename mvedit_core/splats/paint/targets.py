@@ -11,7 +11,6 @@ from ...capture.camera import Camera
 from ...capture.layers import Layers
 from ...capture.views import View
 from ...host import Host
-from ...runtime.cache import Scratch
 from ..gaussians import Gaussians
 from ..surface.fusion import Surface
 
@@ -24,25 +23,25 @@ _DIRECTIONS = 6  # at each of those angles
 class Targets:
     def __init__(self, splat: Gaussians, surface: Surface, host: Host) -> None:
         self.rasteriser, self.surface = surface.rasteriser, surface
-        self.splat, self.scratch = splat.to(self.rasteriser.device), Scratch(host.temporary_folder)
+        self.splat, self.scratch = splat.to(self.rasteriser.device), host.scratch()
 
     @torch.no_grad()
-    def visible(self, paint: Gaussians, camera: Camera) -> Tensor:  # [4, H, W] on the CPU
+    def visible(self, paint: Gaussians, camera: Camera) -> Tensor:  # [4, H, W]
         """The paint alone, with its alpha, where the surface does not hide it."""
         paint = paint.to(self.rasteriser.device)
         drawn, depths = self.rasteriser(paint, camera), camera.project(paint.means)[1]
         depth = self.rasteriser(paint, camera, depths[:, None].expand(-1, 3)).image[0]
-        depth = (depth / drawn.alpha[0].clamp(min=1e-6)).cpu()
-        is_seen = depth < (1 + _HIDDEN) * self.surface.seen_by(camera).depth
-        return torch.cat([drawn.image, drawn.alpha]).cpu() * is_seen
+        surface = self.surface.seen_by(camera).depth
+        is_seen = (depth / drawn.alpha[0].clamp(min=1e-6)).to(surface) < (1 + _HIDDEN) * surface
+        return torch.cat([drawn.image, drawn.alpha]).to(surface) * is_seen
 
     @torch.no_grad()
     def view(self, paint: Gaussians, camera: Camera) -> View:
         """Its selection is the paint's alpha."""
         colour, alpha = self.visible(paint, camera).split([3, 1])
         old = self.rasteriser(self.splat, camera)
-        cover = alpha + (1 - alpha) * old.alpha.cpu()
-        image = colour + (1 - alpha) * old.image.cpu() + 1 - cover
+        cover = alpha + (1 - alpha) * old.alpha.to(alpha)
+        image = colour + (1 - alpha) * old.image.to(alpha) + 1 - cover
         return View.from_layers(
             "the paint", camera, Layers(image, cover, selection=alpha), self.scratch
         )

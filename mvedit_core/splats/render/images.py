@@ -9,7 +9,6 @@ from ...capture.camera import Camera
 from ...capture.layers import Layers
 from ...capture.views import View, Views
 from ...host import Host
-from ...runtime.cache import Scratch
 from ..gaussians import Gaussians
 from .rasterisers import choose_rasteriser, own_rasteriser
 from .supersampling import Supersampled
@@ -21,7 +20,7 @@ def splat_views(splat: Gaussians, cameras: Sequence[Camera], host: Host) -> View
     """Views of a splat that has no photos. Their alpha keeps a painted background out of it."""
     size = cameras[0].width
     rasteriser = Supersampled(choose_rasteriser(host), min(4, max(1, _DRAWN_SIDE // size)))
-    scratch = Scratch(host.temporary_folder)
+    scratch = host.scratch()
     splat, views = splat.to(rasteriser.device), []
     for camera in host.progress.track("Photographing the splat", cameras):
         drawn = rasteriser(splat, camera)
@@ -35,6 +34,6 @@ def depth_maps(splat: Gaussians, cameras: Sequence[Camera], host: Host) -> Itera
     rasteriser = own_rasteriser(host)
     splat = splat.to(rasteriser.device)
     for camera in host.progress.track("Rendering depth", cameras):
-        depth = rasteriser.depth(splat, camera).cpu()
+        depth = rasteriser.depth(splat, camera)
         inverse_depth = torch.where(depth > 0, 1 / depth, 0)
         yield inverse_depth / inverse_depth.max().clamp(min=1e-12)

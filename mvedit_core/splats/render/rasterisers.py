@@ -199,10 +199,10 @@ def own_rasteriser(host: Host) -> "KernelRasteriser":
 
 
 def render(splat: Gaussians, cameras: Iterable[Camera], host: Host) -> Iterator[Tensor]:
-    """Colour on black and alpha, [4, H, W] on the CPU, for each camera."""
+    """Colour on black and alpha, [4, H, W] on the pixel device, for each camera."""
     rasteriser = choose_rasteriser(host)
     splat = splat.map(Tensor.detach).to(rasteriser.device)
     for camera in cameras:
         host.progress.poll()
         rendering = rasteriser(splat, camera)
-        yield torch.cat([rendering.image, rendering.alpha]).clamp(0, 1).cpu()
+        yield torch.cat([rendering.image, rendering.alpha]).clamp(0, 1).to(host.pixel_device)

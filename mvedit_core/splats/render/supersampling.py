@@ -50,9 +50,9 @@ def rasteriser_for(splat: Gaussians, views: Views, host: Host) -> Supersampled:
 
     def score(rasteriser: Supersampled) -> float:
         host.progress.poll()
-        renders = ((rasteriser(splat, view.camera), view.image()) for view in chosen)
+        renders = ((rasteriser(splat, view.camera), view.pixels()) for view in chosen)
         return fmean(
-            abs(detail_correlation(r.image.cpu(), r.alpha.cpu(), v, 1)) for r, v in renders
+            abs(detail_correlation(r.image.to(v), r.alpha.to(v), v, 1)) for r, v in renders
         )
 
     best = Supersampled(inner, 1)

@@ -8,7 +8,6 @@ that need it. No volume stores it, so an unbounded scene costs no more than an o
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,8 +15,9 @@ from torch import Tensor
 from ...capture.camera import Camera
 from ...capture.views import View, Views
 from ...host import Host
-from ...imaging.operations import resize
-from ...runtime.cache import Tensors, digest
+from ...imaging.operations import resize, tensor_like
+from ...runtime.cache import Tensors
+from ...runtime.digests import digest
 from ..gaussians import Gaussians
 from ..render.rasterisers import own_rasteriser
 from .depth_maps import JUMP, inverted, near_edge, smoothed, subsampled, upsampled
@@ -51,32 +51,33 @@ class Surface:
         self.splat, self.host, self.rasteriser = splat, host, own_rasteriser(host)
         self.references = photos.covering(max(_REFERENCES, len(photos) // _VIEWS_A_REFERENCE))
         self.key = digest("surface", splat.key, *(view.key for view in self.references))
-        self._fused: Tensors | None = None
+        self._on_device: Gaussians | None = None
 
     def release(self) -> None:
         """Give the device's memory back."""
-        self.splat, self._fused = self.splat.to("cpu"), None
+        self._on_device = None
 
     @torch.no_grad()
     def seen_by(self, camera: Camera) -> SurfaceMap:
-        """On the CPU. The outlines are the splat's own, at the camera's full resolution."""
-        rough, grid = self._rough_depth(camera), camera.capped(_GRID_SIDE)
+        """The outlines are the splat's own, at the camera's full resolution."""
+        rough, grid = self.rough_depth(camera), camera.capped(_GRID_SIDE)
         start = smoothed(subsampled(rough, grid), (1,))
         fused = self._on_surface(grid, start)
         depth = upsampled(fused.depth, start, rough)
         uncertainty = resize(fused.uncertainty[None], camera.width, camera.height)[0]
-        return SurfaceMap(depth.cpu(), uncertainty.masked_fill(near_edge(depth, 1), JUMP).cpu())
+        return SurfaceMap(depth, uncertainty.masked_fill(near_edge(depth, 1), JUMP))
 
-    def _rough_depth(self, camera: Camera) -> Tensor:  # [H, W]
+    def rough_depth(self, camera: Camera) -> Tensor:  # [H, W]
         self.host.progress.poll()
-        self.splat = self.splat.to(self.rasteriser.device)
-        return self.rasteriser.depth(self.splat, camera)
+        if self._on_device is None:
+            self._on_device = self.splat.to(self.rasteriser.device)
+        return self.rasteriser.depth(self._on_device, camera).to(self.host.pixel_device)
 
     def _depth_image(self, view: View) -> DepthImage:
         camera = view.camera.capped(REFERENCE_SIDE)
-        depth = smoothed(self._rough_depth(camera), _ROUGHNESS)
-        grey = resize(view.image().mean(0, keepdim=True), camera.width, camera.height)
-        return DepthImage(camera, grey.to(depth), depth)
+        depth = smoothed(self.rough_depth(camera), _ROUGHNESS)
+        grey = resize(view.pixels().mean(0, keepdim=True), camera.width, camera.height)
+        return DepthImage(camera, grey, depth)
 
     def _fuse(self) -> Tensors:
         """Each reference's projection [K, 3, 4] and tangent planes [K, 4, side, side]."""
@@ -87,20 +88,14 @@ class Surface:
             depth = smoothed(refined_depth(own, others), (1,)) if others else own.depth
             camera, square = own.camera, (REFERENCE_SIDE, REFERENCE_SIDE)
             planes.append(F.interpolate(_tangent_planes(camera, depth)[None], square)[0])
-            normalising = np.array(
-                [[2 / camera.width, 0, -1], [0, 2 / camera.height, -1], [0, 0, 1]]
-            )
-            matrix = normalising @ camera.intrinsics @ camera.world_to_camera[:3]
-            projections.append(depth.new_tensor(matrix))
+            projections.append(tensor_like(camera.normalised_projection, depth))
         return {"projections": torch.stack(projections), "planes": torch.stack(planes)}
 
     def _on_surface(self, camera: Camera, depth: Tensor) -> SurfaceMap:  # [h, w]
         """Newton's method along each ray, on the weighted mean of the references' distances."""
-        if self._fused is None:
-            stored = self.host.store.get(self.key, self._fuse)
-            self._fused = {name: value.to(depth) for name, value in stored.items()}
-        projections, planes = self._fused["projections"], self._fused["planes"]
-        eye = depth.new_tensor(camera.centre)[:, None]
+        fused = self.host.cached(self.key, self._fuse, self.host.saves_cheap_work)
+        projections, planes = fused["projections"], fused["planes"]
+        eye = tensor_like(camera.centre, depth)[:, None]
         rays = camera.unproject(torch.ones_like(depth)).flatten(0, 1).T - eye
         start = moved = depth.flatten()
         if len(planes) > _NEAREST:
@@ -155,5 +150,5 @@ def normals_of(camera: Camera, depth: Tensor) -> tuple[Tensor, Tensor]:  # [H, W
     points = camera.unproject(depth)
     down, right = torch.gradient(points, dim=(0, 1))
     normals = F.normalize(torch.linalg.cross(down, right), dim=-1, eps=1e-20)
-    towards_camera = F.normalize(points.new_tensor(camera.centre) - points, dim=-1)
+    towards_camera = F.normalize(tensor_like(camera.centre, points) - points, dim=-1)
     return normals, (normals * towards_camera).sum(-1).clamp(min=0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...capture.camera import Camera
-from ...imaging.operations import normalised, sample
+from ...imaging.operations import is_inside, normalised, sample, tensor_like
 from .depth_maps import JUMP, SurfaceBlur, near_edge
 
 _STEPS = 4
@@ -26,12 +26,12 @@ class DepthImage:
 
 def refined_depth(own: DepthImage, others: list[DepthImage]) -> Tensor:  # [H, W]
     """Lucas-Kanade on one number for each pixel: the relative change of its depth."""
-    eye = own.depth.new_tensor(own.camera.centre)
+    eye = tensor_like(own.camera.centre, own.depth)
     offsets = own.camera.unproject(own.depth) - eye
     window, mean = SurfaceBlur(own.depth, _WINDOW), SurfaceBlur(own.depth, _MEAN)
-    is_inside = ~near_edge(own.depth, 1)
+    is_smooth = ~near_edge(own.depth, 1)
     lines = [_Line(other, eye, offsets) for other in others]
-    weights = torch.stack([line.visible * is_inside for line in lines])
+    weights = torch.stack([line.visible * is_smooth for line in lines])
     change = torch.zeros_like(own.depth)
     for _ in range(_STEPS):
         greys, slopes = map(torch.stack, zip(*(line.at(change) for line in lines), strict=True))
@@ -55,8 +55,7 @@ class _Line:
         self.direction = normalised(per_change, camera.width, camera.height) + 1
         self.per_change = per_change.movedim(-1, 0)
         seen = sample(other.depth[None], self.start, "nearest")[0]
-        is_in_frame = (self.start.abs() < 1).all(-1)
-        self.visible = (is_in_frame & ((seen - depths).abs() < _VISIBLE * depths)).float()
+        self.visible = (is_inside(self.start) & ((seen - depths).abs() < _VISIBLE * depths)).float()
         down, right = torch.gradient(other.grey[0])
         self.maps = torch.stack([other.grey[0], right, down])
 
