@@ -95,7 +95,7 @@ def write_random_weights(folder: Path, roma: bool) -> None:
 def print_roma_flops(photos: Views, host: Host) -> None:
     matcher, (a, b) = RoMaMatcher(host), photos.items[:2]
     first, again = (tflop(matcher.overlap, a, b) for _ in range(2))  # the first encodes both
-    dense = tflop(matcher.own_match, a, b)
+    dense = tflop(matcher.own_matches, [a], b)
     print(f"TFLOP: {(first - again) / 2:.2f} a view, {again:.2f} an overlap, {dense:.2f} a match.")
     matcher.release()
 

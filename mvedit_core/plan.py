@@ -104,6 +104,8 @@ def plan_job(
         fit = "sparse" if sparse else "finetune"
     is_guided = not (settings.guidance.is_off and settings.model)
     has_base = has_splat or fit == "finetune" or matcher == "depth"
+    # With tries too, so that they show the view that the whole job starts from.
+    trains_base = bool(settings.finetune.epochs and not sparse)
     if settings.second_round:
         _require_second_round(settings, fit)
     return JobPlan(
@@ -113,9 +115,7 @@ def plan_job(
         fit=fit,
         needs_cameras=needs_cameras,
         selects=selects,
-        # With tries too, so that they show the view that the whole job starts from.
-        has_geometry=matcher == "roma"
-        and (has_splat or bool(settings.finetune.epochs and not sparse)),
+        has_geometry=matcher == "roma" and (has_splat or trains_base),
         finds_consensus=harmonizes and has_base,
     )
 

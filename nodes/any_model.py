@@ -66,12 +66,9 @@ class KeyViews(io.ComfyNode):
         cls, views: Views, matches: Matches, edit: str, anchors: Views | None = None
     ) -> io.NodeOutput:
         plan = plan_edit(views, matches, comfy_host(), GuidanceSettings(), anchors)
-        steps, is_all = plan.steps, edit == _ALL or plan.is_reroll
-        chosen = [
-            views[s.view]
-            for s in steps
-            if (is_all or s.is_key) and has_anything_wanted(views[s.view])
-        ]
+        is_all = edit == _ALL or plan.is_reroll
+        offered = (views[step.view] for step in plan.steps if is_all or step.is_key)
+        chosen = list(filter(has_anything_wanted, offered))
         if not chosen:
             raise MVEditError(
                 f'Anchors or masks leave no key view. Choose "{_ALL}", or use Follow Anchors.'

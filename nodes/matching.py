@@ -5,7 +5,7 @@ from typing import get_args
 from comfy_api.latest import Types, io
 
 from ..mvedit_core.capture.views import Views
-from ..mvedit_core.matching.depth import match_by_depth
+from ..mvedit_core.matching.depth import match_by_depth, rough_geometry
 from ..mvedit_core.matching.match_set import match_views
 from ..mvedit_core.matching.roma import RoMaMatcher, Scene
 from ..mvedit_core.matching.warp import MIN_CONFIDENCE
@@ -38,14 +38,24 @@ class RoMaMatch(Checked, io.ComfyNode):
                     advanced=True,
                     tooltip="Matches with a lower confidence than this are ignored.",
                 ),
+                io.Splat.Input(
+                    "splat",
+                    optional=True,
+                    tooltip="The unedited splat. With it, RoMa matches fewer pairs, and the model "
+                    "edits fewer views.",
+                ),
             ],
             outputs=[MatchesSocket.Output("matches")],
         )
 
     @classmethod
-    def execute(cls, views: Views, scene: Scene, certainty: float) -> io.NodeOutput:
+    def execute(
+        cls, views: Views, scene: Scene, certainty: float, splat: Types.SPLAT | None = None
+    ) -> io.NodeOutput:
         host = comfy_host()
-        return io.NodeOutput(match_views(views, RoMaMatcher(host, scene, certainty), host))
+        geometry = rough_geometry(views, splat and from_splat(splat), host)
+        matcher = RoMaMatcher(host, scene, certainty, geometry)
+        return io.NodeOutput(match_views(views, matcher, host))
 
 
 class DepthMatch(io.ComfyNode):

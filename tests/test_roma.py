@@ -37,7 +37,7 @@ def test_our_path_equals_romatchs_match(random_roma, garden, host):
     warp, certainty = model.match(to_pil(a.image()), to_pil(b.image()), device="cpu")
     threshold = float(certainty.quantile(0.3))
     matcher = RoMaMatcher(replace(host, weight_folders=(folder,)), "indoor", threshold)
-    ours = matcher.own_match(a, b)
+    ours = matcher.own_matches([a], b)[0]
 
     assert warp[0, ..., 2:].std() > 0.01
     torch.testing.assert_close(ours.warp_ab.clamp(-1, 1), warp[0, ..., 2:], atol=1e-4, rtol=0)
@@ -111,8 +111,8 @@ def test_for_apples_gpus_it_needs_no_cholesky_solve(random_roma, garden, host):
         type = "mps"
 
     host = replace(host, weight_folders=(random_roma[1],))
-    expected = RoMaMatcher(host, "indoor").own_match(garden[0], garden[1])
+    expected = RoMaMatcher(host, "indoor").own_matches([garden[0]], garden[1])[0]
     matcher = RoMaMatcher(replace(host, device=PretendMps("cpu")), "indoor")
     with patch.object(torch, "cholesky_solve", side_effect=NotImplementedError):
-        found = matcher.own_match(garden[0], garden[1])
+        found = matcher.own_matches([garden[0]], garden[1])[0]
     torch.testing.assert_close(found.warp_ab, expected.warp_ab, atol=1e-3, rtol=0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..capture.views import View
-from ..guidance.target import SHARP, Neighbour, Target, warped_target
+from ..guidance.target import SHARP, Neighbour, Target, blended
 from ..imaging.operations import dilated, sample
 from .request import LEAST_SEEN, EditRequest, EditResult, unseen_in, wanted_in, within_bounds
 
@@ -37,7 +37,7 @@ def _with_their_paint(photo: Tensor, neighbours: list[Neighbour]) -> Tensor:  # 
         confidence = match.confidence * (dilated(own, _PAINT_MARGIN)[0] > 0)
         limited.append(replace(neighbour, match=replace(match, confidence=confidence)))
         painted = painted.maximum(own)
-    target = warped_target(photo, limited, reach=0, stretched=True)
+    target = blended(photo, limited, stretched=True).on(photo, reach=0)
     # Beside the paint, the neighbour's lighting must not be copied with it.
     most = _STRONGER * painted
     return target.image.clamp(photo - most, photo + most)
@@ -52,17 +52,26 @@ def followed(request: EditRequest, guess: Tensor | None) -> EditResult:  # [3, H
     photo, neighbours = request.view.pixels(), request.neighbours
     if guess is None:
         sure = [_beyond_doubt(photo, neighbour) for neighbour in neighbours]
-        target = warped_target(photo, sure, reach=0, stretched=True)
+        target = blended(photo, sure, stretched=True).on(photo, reach=0)
         target = replace(target, image=_with_their_paint(photo, sure))
     else:
-        target = warped_target(photo, neighbours, guess, radius=_seam_radius(photo) // 2 + 1)
+        target = _on_guess(request, guess)
     seen = target.confidence * (target.detail > SHARP[0])
     holes = unseen_in(request.view, seen)
     rims = dilated(holes, _RIM) * wanted_in(request.view) * (seen < LEAST_SEEN)
-    return replace(copied(request.view, target), unseen=holes.maximum(rims))
+    return replace(_taken(request.view, target), unseen=holes.maximum(rims))
 
 
-def copied(view: View, target: Target) -> EditResult:
+def copied(request: EditRequest, guess: Tensor) -> EditResult:  # [3, H, W]
+    """For a view whose holes are too small to need a model."""
+    return _taken(request.view, _on_guess(request, guess))
+
+
+def _on_guess(request: EditRequest, guess: Tensor) -> Target:  # [3, H, W]
+    return request.blend.on(guess, radius=_seam_radius(guess) // 2 + 1)
+
+
+def _taken(view: View, target: Target) -> EditResult:
     """What is only filled in has no detail, so that no later view takes it."""
     detail = target.detail * (2 * target.confidence - 1).clamp(0, 1)
     return EditResult(within_bounds(view, target.image), detail)
@@ -75,7 +84,6 @@ def harmonized(
     consistency: float,
 ) -> EditResult:
     """The view keeps its draft where it is the first to see something."""
-    photo = request.view.pixels()
-    target = warped_target(photo, request.neighbours, draft, radius=_seam_radius(draft))
+    target = request.blend.on(draft, radius=_seam_radius(draft))
     image = within_bounds(request.view, draft.lerp(target.image, consistency))
     return EditResult(image, target.detail * detail.maximum(target.confidence))

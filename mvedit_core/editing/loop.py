@@ -15,6 +15,7 @@ from ..guidance.target import Neighbour
 from ..host import Host
 from ..imaging.displacement import registered
 from ..imaging.operations import box_blur, resize, to_bytes
+from ..matching.covering import SMALL_HOLES
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
 from ..matching.matcher import Matcher
@@ -31,7 +32,6 @@ from .unseen import NearbyChange
 
 _UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
 _MOVED = 0.03  # of a colour: where registering changed an anchor by more, no view confirms it
-_HOLES = 0.04  # of a view. Less is filled in from around it, and is not worth a model pass
 _EXAMPLES = 16  # finished views from which an edit's look is taken
 
 
@@ -93,8 +93,8 @@ class Loop:
         """The others are finished on the way. Requests are large, so they come one at a time."""
         for step in steps:
             request = self._request(step)
-            if self._may_copy(step) and request.unseen_share < _HOLES:
-                self._keep(step.view, copied(request.view, request.target))
+            if self._may_copy(step) and request.unseen_share <= SMALL_HOLES:
+                self._keep(step.view, copied(request, self._nearby_change.on(request)))
             else:
                 yield request
 
@@ -114,7 +114,7 @@ class Loop:
         if self.drafts:
             draft, detail = self._given(self.drafts[step.view], step.view)
             return harmonized(request, draft, detail, self.settings.consistency)
-        return followed(request, None if self.is_paint else self._nearby_change.on(request.view))
+        return followed(request, None if self.is_paint else self._nearby_change.on(request))
 
     def _given(self, edit: View, index: int) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
         """An edit from elsewhere, registered so that the photos' matches hold; and its detail."""

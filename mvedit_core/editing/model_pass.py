@@ -30,7 +30,7 @@ _CPU_BATCH, _GPU_BATCH = 4, 16  # views that are cached together, and the most t
 _BYTES_A_PIXEL = 2500  # of VRAM, for InstructPix2Pix's three conditions of one view
 _BATCH_DIVISORS = (1, 4, 32)  # what batch sizes are divided by, each time that memory runs out
 LATE_START = 0.7  # the share of the steps that a view skips if its neighbours cover it
-MOST_UNSEEN = 0.2  # the share of it that they may leave open
+MOST_UNSEEN = 0.3  # the share of it that they may leave open
 _CLEANING_START = 0.75  # the share of the steps that are skipped to clean an edit
 _ALL_PASTED = 0.95  # with so much of a view pasted, the rest is seams that nothing can align
 
@@ -89,7 +89,7 @@ class ModelPass:
         # A view with much that is newly seen gets the full edit.
         starts_late = not request.is_key and request.unseen_share <= MOST_UNSEEN
         skip = LATE_START * settings.consistency if starts_late else 0
-        return replace(task, target=request.target, skip=skip, seed_steps=seed_steps)
+        return replace(task, target=request.target(), skip=skip, seed_steps=seed_steps)
 
     def batches(self, tasks: Iterable[SamplingTask]) -> Iterator[list[SamplingTask]]:
         """Those that the model can take together. The very first goes alone."""
@@ -211,7 +211,5 @@ class ModelPass:
         if not (self.settings.is_off or self.settings.reshape) and paste_mask.mean() < _ALL_PASTED:
             image = registered(image, photo)
         image = image.lerp(target.image if target else photo, paste_mask)
-        detail = placement.coverage(photo.device).maximum(paste_mask) * (
-            target.detail if target else 1
-        )
-        return EditResult(within_bounds(view, image), detail)
+        covered = placement.coverage(photo.device).maximum(paste_mask)
+        return EditResult(within_bounds(view, image), covered * (target.detail if target else 1))

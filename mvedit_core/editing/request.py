@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.views import View
-from ..guidance.target import Neighbour, Target, warped_target
+from ..guidance.target import Blend, Neighbour, Target, blended
 from ..imaging.operations import box_blur, resize, spread_out
 
 LEAST_SEEN = 0.3  # of a pixel's surroundings. With less, it is a hole and not a thin seam
+_HOLE_CELLS, _HOLE_RADIUS = 64, 2  # holes are found on so many cells a side, in such windows
 _EDGE_POWER = 8  # on alpha: the pixels at an edge hold some of the painted background
 
 
@@ -23,15 +25,20 @@ class EditRequest:
     start: Tensor | None = None  # [3, H, W], an edit of it that the model is only to clean
 
     @cached_property
+    def blend(self) -> Blend:
+        return blended(self.view.pixels(), self.neighbours)
+
     def target(self) -> Target:
-        return warped_target(self.view.pixels(), self.neighbours, self.draft)
+        return self.blend.on(self.view.pixels() if self.draft is None else self.draft)
 
     @cached_property
     def unseen_share(self) -> float:
-        """Of what is to be edited."""
-        return float(
-            unseen_in(self.view, self.target.confidence).sum() / wanted_in(self.view).sum()
-        )
+        """Of what is to be edited. Specks do not count, since they are filled in well."""
+        wanted = wanted_in(self.view)
+        both = torch.cat([wanted, wanted * self.blend.confidence])
+        both = F.avg_pool2d(both, max(1, max(wanted.shape) // _HOLE_CELLS), ceil_mode=True)
+        around, seen = box_blur(both, _HOLE_RADIUS)
+        return float((both[0] * (seen < LEAST_SEEN * around)).sum() / both[0].sum())
 
 
 @dataclass(frozen=True)

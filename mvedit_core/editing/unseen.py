@@ -9,9 +9,10 @@ from torch import Tensor
 from ..capture.views import View
 from ..imaging.operations import dilated, eroded, guided_upsample, resize
 from ..matching.geometry import Geometry
-from .request import wanted_in
+from .request import EditRequest, wanted_in
 
 _SIDE = 96  # views are compared at this size
+_SEEN, _MARGIN = 0.7, 1  # with less confidence a pixel is guessed, as are so many around it
 _SAMPLES = 3000  # from each finished view
 _MIXED = 0.25  # the share of pixels that is left out, since they lie between two kinds of change
 _NEIGHBOURS = 12
@@ -43,21 +44,31 @@ class NearbyChange:
         features = self._features(self.before, points).numpy()
         self.nearby, self.anywhere = KDTree(features), KDTree(features[:, :3])
 
-    def on(self, view: View) -> Tensor:  # [3, H, W]
+    def on(self, request: EditRequest) -> Tensor:  # [3, H, W]
+        """Far from the view's holes, it is only a coarse copy of what the neighbours see."""
+        view, blend = request.view, request.blend
         photo = view.pixels()
         if len(self.before) < _NEIGHBOURS:
             return photo
-        small = self._small(view, photo)
-        colours = small.flatten(1).T
-        features = self._features(colours, self._points(view).flatten(1).T)
+        maps = self._small(view, torch.cat([photo, blend.weighted, blend.confidence]))
+        small, weighted, confidence = maps.split(3)
+        change = weighted / confidence.clamp(min=_SEEN) - small
+        is_open = eroded(confidence, _MARGIN)[0] < _SEEN
+        if is_open.any():
+            change[:, is_open] = self._guess(
+                small[:, is_open].T, self._points(view)[:, is_open].T
+            ).T
+        change, _ = guided_upsample(change.to(photo), small.to(photo), photo, _OTHER_COLOUR[1])
+        return (photo + change).clamp(0, 1)
+
+    def _guess(self, colours: Tensor, points: Tensor) -> Tensor:  # [P, 3] thrice
+        features = self._features(colours, points)
         change, similarity = self._change(colours, self.nearby, features)
         # Where nothing nearby is similar, a similar surface that is further away serves.
         if (lacking := similarity[:, 0] < 1).any():
             further, alike = self._change(colours[lacking], self.anywhere, features[lacking, :3])
             change[lacking] = (alike * further).lerp(change[lacking], similarity[lacking])
-        change = change.T.reshape(small.shape).to(photo)
-        change, _ = guided_upsample(change, small.to(photo), photo, _OTHER_COLOUR[1])
-        return (photo + change).clamp(0, 1)
+        return change
 
     def _change(
         self,

@@ -53,11 +53,9 @@ class DiffusersSampler:
 
     @property
     def key(self) -> str:
-        # diffusers lists the settings that it left at their defaults, in no fixed order.
-        schedule = [
-            item for item in sorted(self.editor.scheduler.config.items()) if item[0][0] != "_"
-        ]
-        return digest(self.editor.key, schedule, self.settings)
+        config = dict(self.editor.scheduler.config)
+        config.pop("_use_default_values", None)  # a list in no fixed order
+        return digest(self.editor.key, sorted(config.items()), self.settings)
 
     def sigma_at(self, timestep: int) -> float:
         kept = self.editor.scheduler.alphas_cumprod[timestep]

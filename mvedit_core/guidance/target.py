@@ -32,32 +32,47 @@ class Target:
     detail: Tensor
 
 
-def warped_target(
+@dataclass(frozen=True)
+class Blend:
+    """What the neighbours see of a view, before its holes are filled."""
+
+    weighted: Tensor  # [3, H, W] their edit, times the confidence
+    confidence: Tensor  # [1, H, W]
+    detail: Tensor  # [1, H, W]
+
+    def on(
+        self,
+        base: Tensor,  # [3, H, W], for what no neighbour sees
+        reach: float = 1.0,  # how much that is drawn toward the colours of what they do see
+        radius: int = 0,  # above 0, only so many pixels away from those
+    ) -> Target:
+        change = self.weighted - self.confidence * base
+        near = (2 * box_blur(self.confidence, radius)).clamp(max=1) if radius else 1
+        image = base + change.lerp(spread_out(change, self.confidence), reach * near)
+        return Target(image.clamp(0, 1), self.confidence, self.detail)
+
+
+def blended(
     photo: Tensor,  # [3, H, W]
     neighbours: list[Neighbour],
-    base: Tensor | None = None,  # [3, H, W], for what no neighbour sees; by default the photo
-    reach: float = 1.0,  # how much that is drawn toward the colours of what they do see
-    radius: int = 0,  # above 0, only so many pixels away from those
     stretched: bool = False,  # where there is no better, take even an edit that is drawn out
-) -> Target:
+) -> Blend:
     """Each pixel takes the edit of the best neighbour that sees it. Averaging would blur."""
-    base = photo if base is None else base
     warped = [warped_view(photo, neighbour) for neighbour in neighbours]
-    change, (confidence, lost) = torch.zeros_like(photo), photo.new_zeros(2, 1, *photo.shape[1:])
+    weighted, (confidence, lost) = torch.zeros_like(photo), photo.new_zeros(2, 1, *photo.shape[1:])
     # An edit made on a surface seen edge-on would be drawn out into streaks.
     for low, high in (SHARP, _ANY_DETAIL) if stretched else (SHARP,):
         for each in warped:
-            share = (
-                each.confidence
-                * ((each.detail - low) / (high - low)).clamp(0, 1)
-                * (1 - confidence)
-            )
-            change.addcmul_(share, each.image - base)
+            sharpness = ((each.detail - low) / (high - low)).clamp(0, 1)
+            share = each.confidence * sharpness * (1 - confidence)
+            weighted.addcmul_(share, each.image)
             confidence += share
-            lost += share * (1 - each.detail.clamp(max=1))
-    near = (2 * box_blur(confidence, radius)).clamp(max=1) if radius else 1
-    image = base + change.lerp(spread_out(change, confidence), reach * near)
-    return Target(image.clamp(0, 1), confidence, 1 - lost)
+            lost.addcmul_(share, 1 - each.detail.clamp(max=1))
+    return Blend(weighted, confidence, 1 - lost)
+
+
+def warped_target(photo: Tensor, neighbours: list[Neighbour]) -> Target:  # [3, H, W]
+    return blended(photo, neighbours).on(photo)
 
 
 def warped_view(photo: Tensor, neighbour: Neighbour) -> Target:  # [3, H, W]
@@ -73,9 +88,8 @@ def warp_edit(photo: Tensor, neighbour: Neighbour) -> tuple[Tensor, Tensor]:  # 
     match = neighbour.match
     confidence = (3 * match.confidence[None]).clamp(max=1)
     images = [neighbour.edited] if neighbour.photo is None else [neighbour.edited, neighbour.photo]
-    image, before = (
-        sample(torch.cat(images), match.warp_ab, "bicubic").clamp_(0, 1).tensor_split([3])
-    )
+    warped = sample(torch.cat(images), match.warp_ab, "bicubic").clamp_(0, 1)
+    image, before = warped[:3], warped[3:]
     if neighbour.photo is not None:
         confidence = confidence * agreement(photo, before, match.confidence[None])
         image = image.addcmul(kept_detail(before, image), photo - before)

@@ -90,11 +90,9 @@ def guided_upsample(
             value, cell_guide = widened.index_select(1, y).split([len(values), len(guide)])
             is_alike = (cell_guide - guide).abs_().amax(0) < tolerance
             weight = (down[:, None] * across + 1e-4) * (is_alike + 1e-9)
-            total, weights, found = (
-                total.addcmul_(weight, value),
-                weights + weight,
-                found | is_alike,
-            )
+            total.addcmul_(weight, value)
+            weights += weight
+            found |= is_alike
     return total / weights, found
 
 
@@ -171,10 +169,8 @@ def spread_out(weighted: Tensor, weight: Tensor) -> Tensor:  # [C, H, W], [1, H,
 
 def dilated(mask: Tensor, radius: int) -> Tensor:  # [1, H, W]
     if mask.is_cuda:
-        side = 2 * radius + 1
-        return F.max_pool2d(
-            F.max_pool2d(mask, (1, side), 1, (0, radius)), (side, 1), 1, (radius, 0)
-        )
+        wide = F.max_pool2d(mask, (1, 2 * radius + 1), 1, (0, radius))
+        return F.max_pool2d(wide, (2 * radius + 1, 1), 1, (radius, 0))
     return _over_square(mask, radius, Tensor.clamp_min_)
 
 

@@ -12,8 +12,8 @@ from .graph import Step, chain
 
 # As shares of a view.
 _KEY_ABOVE = 0.2  # that the keys may leave open
-_PATCH_ABOVE = 0.04  # a view with more still open is edited early, so that others can take from it
-_WORTH_MATCHING = 0.015  # that a neighbour must add
+SMALL_HOLES = 0.07  # that may stay open without a model pass
+_WORTH_MATCHING = 0.03  # that a neighbour must add
 _SECOND_HAND = 0.5  # what a follower's cells count beside a key's, as each warp blurs an edit
 
 
@@ -27,9 +27,8 @@ class Coverage:
     def keys(self) -> np.ndarray:  # [keys]
         """Each is the candidate that covers most of what is still open, in all views together."""
         sizes, still_open, chosen = _sizes(self.solid), self.solid.copy(), []
-        while len(
-            needy := np.flatnonzero((still_open.sum(1) / sizes)[self.candidates] > _KEY_ABOVE)
-        ):
+        while (is_open := (still_open.sum(1) / sizes)[self.candidates] > _KEY_ABOVE).any():
+            needy = np.flatnonzero(is_open)
             gains = ((self.sees[:, needy] & still_open[:, None]).sum(2) / sizes[:, None]).sum(0)
             chosen.append(best := needy[gains.argmax()])
             still_open &= ~self.sees[:, best]
@@ -58,7 +57,7 @@ class Coverage:
 
         for link in chain(overlap[np.ix_(keys, keys)]):
             edit(int(keys[link.view]), is_key=True)
-        while (shares := (still_open.sum(1) / sizes)[self.candidates]).max() > _PATCH_ABOVE:
+        while (shares := (still_open.sum(1) / sizes)[self.candidates]).max() > SMALL_HOLES:
             edit(int(self.candidates[shares.argmax()]), is_key=False)
         edited = {step.view for step in steps}
         for view in (view for view in order.tolist() if view not in edited):

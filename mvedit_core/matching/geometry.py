@@ -11,7 +11,7 @@ from torch import Tensor
 from ..capture.camera import Camera
 from ..capture.views import View, Views
 from ..host import Host
-from ..imaging.operations import is_inside, tensor_like
+from ..imaging.operations import box_blur, is_inside, tensor_like
 from ..splats.surface.depth_maps import smoothed, subsampled
 from ..splats.surface.fusion import normals_of
 
@@ -76,7 +76,9 @@ class Visibility:
         pixels = ((self.eyes[chosen, None] - points) * normals).sum(2) / depths**3
         density = pixels[1:] / pixels[0]
         usual = density.where(sees & solid, torch.nan).nanmedian(1, keepdim=True).values
-        return sees, sees & ((density > _SHARP * usual) | ~solid)
+        sharp = (sees & ((density > _SHARP * usual) | ~solid)).view(-1, CELLS, CELLS)
+        # Depth is unsure in foliage, which leaves specks. They are no holes, and no cover either.
+        return sees, box_blur(sharp.float(), 1).flatten(1) > 0.5
 
 
 def _cells(values: Tensor) -> Tensor:  # [side, side, ...] -> [cells, ...]

@@ -1,8 +1,10 @@
 """The matches of a set of views, and the plan by which they are edited."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -39,9 +41,8 @@ class Matches:
         return digest("match", self.matcher.key, self.views[a].key, self.views[b].key)
 
     def between(self, a: int, b: int) -> Match:
-        return Match.unpack(
-            self._packed(a, b, partial(self.matcher.match, self.views[a], self.views[b]))
-        )
+        find = partial(self.matcher.match, self.views[a], self.views[b])
+        return Match.unpack(self._packed(a, b, find))
 
     def _packed(self, a: int, b: int, find: Callable[[], Match]) -> Tensors:
         return self.host.cached(self.key(a, b), lambda: find().packed(), self._is_saved)
@@ -77,13 +78,18 @@ class Matches:
 
         Matches that are not worth saving are left until they are used.
         """
+        missing = defaultdict(list)  # by the neighbour, as many views share each
+        for a, b in ((step.view, b) for step in steps if self._is_saved for b in step.neighbours):
+            if not self.host.store.has(self.key(a, b)):
+                missing[b].append(a)
+        pairs = [(a, b) for b, others in missing.items() for a in others]
+        found = chain.from_iterable(
+            self.matcher.match_all([self.views[a] for a in others], self.views[b])
+            for b, others in missing.items()
+        )
         try:
-            for step in progress.track("Matching", steps if self._is_saved else ()):
-                a, has = step.view, self.host.store.has
-                missing = [b for b in step.neighbours if not has(self.key(a, b))]
-                found = self.matcher.match_all(self.views[a], [self.views[b] for b in missing])
-                for b, match in zip(missing, found, strict=True):
-                    self._packed(a, b, lambda match=match: match)
+            for (a, b), match in zip(progress.track("Matching", pairs), found, strict=True):
+                self._packed(a, b, lambda match=match: match)
         finally:
             self.matcher.release()
 

@@ -17,8 +17,9 @@ class Matcher(ABC):
     def match(self, a: View, b: View) -> Match:
         """On the host's pixel device."""
 
-    def match_all(self, a: View, others: list[View]) -> Iterator[Match]:
-        return (self.match(a, b) for b in others)
+    def match_all(self, views: list[View], b: View) -> Iterator[Match]:
+        """From each of the views into b."""
+        return (self.match(a, b) for a in views)
 
     def overlap(self, a: View, b: View) -> float:
         """`match(a, b).overlap`, or a cheap estimate of it."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..capture.views import View
 from ..host import Host, Load
 from ..imaging.operations import imagenet_normalised, resize
+from ..imaging.placement import Size, size_of
 from ..runtime.cache import Tensors
 from ..runtime.digests import digest
 from ..runtime.files import stamp
@@ -32,6 +33,7 @@ Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
 SIZES = (_TRAINED_SIZE, 864)  # of the coarse pass, a multiple of 14; then of the fine pass
 _WORKING_BYTES = 6 * 2**30
+_GROUP = 16  # pairs that share one pass over their neighbour
 _BYTES_A_MATCH, _LARGEST_BATCH = 3 * 2**30, 4
 
 
@@ -62,15 +64,17 @@ class RoMaMatcher(Matcher):
         return self._run(lambda _: self._overlap(a, b))
 
     def match(self, a: View, b: View) -> Match:
-        return next(self.match_all(a, [b]))
+        return next(self.match_all([a], b))
 
-    def match_all(self, a: View, others: list[View]) -> Iterator[Match]:
-        for b, match in zip(others, self.own_matches(a, others), strict=True):
-            yield with_sky_where_unmatched(match, a, b)
+    def match_all(self, views: list[View], b: View) -> Iterator[Match]:
+        for at in range(0, len(views), _GROUP):
+            group = views[at : at + _GROUP]
+            for a, match in zip(group, self.own_matches(group, b), strict=True):
+                yield with_sky_where_unmatched(match, a, b)
 
-    def own_matches(self, a: View, others: list[View]) -> list[Match]:
+    def own_matches(self, views: list[View], b: View) -> list[Match]:
         """RoMa's alone, with nothing added for the sky."""
-        return self._run(lambda batch: self._matches(a, others, batch)) if others else []
+        return self._run(lambda batch: self._matches(views, b, batch))
 
     def _run(self, work: Callable[[int], T]) -> T:
         """`work` is told how many pairs it may take at once."""
@@ -93,29 +97,30 @@ class RoMaMatcher(Matcher):
         }
         pyramids = [shapes | {16: self._dinov2(view)} for view in (a, b)]
         coarse = decoder(*pyramids, scale_factor=size / _TRAINED_SIZE)[16]
-        return self._finish(coarse, coarse, coarse["flow"].shape[2:])[0].overlap
+        return self._finish(coarse, coarse, [size_of(coarse["flow"][0])])[0].overlap
 
-    def _matches(self, a: View, others: list[View], batch: int) -> list[Match]:
-        """Each view's features cost more than half a match, so a's serve for all the others."""
+    def _matches(self, views: list[View], b: View, batch: int) -> list[Match]:
+        """A view's features are over a quarter of a match's cost, so b's serve for all."""
         (small, large), decoder = self.sizes, self.model.decoder
-        groups = [others[at : at + batch] for at in range(0, len(others), batch)]
+        groups = [views[at : at + batch] for at in range(0, len(views), batch)]
 
         def pyramid(views: list[View], size: int) -> dict[int, Tensor]:  # [B, C, h, w] by stride
             found = self.model.encoder.cnn(torch.cat([self._input(view, size) for view in views]))
-            return found | (
-                {16: torch.cat(list(map(self._dinov2, views)))} if size == small else {}
-            )
+            if size == small:
+                found[16] = torch.cat([self._dinov2(view) for view in views])
+            return found
 
         def decoded(group: list[View], size: int, **start: Any) -> dict[int, Tensors]:
-            ours = {stride: x.expand(len(group), -1, -1, -1) for stride, x in own.items()}
-            return decoder(ours, pyramid(group, size), scale_factor=size / _TRAINED_SIZE, **start)
+            theirs = {stride: x.expand(len(group), -1, -1, -1) for stride, x in shared.items()}
+            return decoder(pyramid(group, size), theirs, scale_factor=size / _TRAINED_SIZE, **start)
 
-        own = pyramid([a], small)
+        shared = pyramid([b], small)
         firsts = [decoded(group, small) for group in groups]
-        own, matches = pyramid([a], large), []
+        shared, matches = pyramid([b], large), []
         for group, first in zip(groups, firsts, strict=True):
             second = decoded(group, large, upsample=True, **first[1])
-            matches += self._finish(first[16], second[1], (a.camera.height, a.camera.width))
+            sizes = [(view.camera.width, view.camera.height) for view in group]
+            matches += self._finish(first[16], second[1], sizes)
         return matches
 
     def release(self) -> None:
@@ -160,9 +165,8 @@ class RoMaMatcher(Matcher):
         """Resized as Pillow does it for romatch: along one side at a time, and in bytes."""
         image = view.read_bytes()["image"][None].float()
         for shape in ((image.shape[2], size), (size, size)):
-            image = (
-                F.interpolate(image, shape, mode="bicubic", antialias=True).round().clamp(0, 255)
-            )
+            image = F.interpolate(image, shape, mode="bicubic", antialias=True)
+            image = image.round().clamp(0, 255)
         return imagenet_normalised(image[0] / 255)[None].to(self.host.device)
 
     def _dinov2(self, view: View) -> Tensor:  # [1, 1024, size / 14, size / 14]
@@ -173,16 +177,13 @@ class RoMaMatcher(Matcher):
             return {"features": tokens.mT.unflatten(2, (side, side)).contiguous()}
 
         key = digest(self._encoder_key, view.key)
-        return self.host.cached(key, build, self.host.saves_cheap_work)["features"].to(
-            self.host.device
-        )
+        entry = self.host.cached(key, build, self.host.saves_cheap_work)
+        return entry["features"].to(self.host.device)
 
-    def _finish(self, coarse: Tensors, fine: Tensors, shape: tuple[int, int]) -> list[Match]:
+    def _finish(self, coarse: Tensors, fine: Tensors, sizes: list[Size]) -> list[Match]:
         """As romatch does, lower the certainty where the coarsest stage had its doubts."""
         doubt = F.interpolate(coarse["certainty"].float(), fine["flow"].shape[2:], mode="bilinear")
         certainty = (fine["certainty"] - 0.5 * doubt.clamp(max=0)).sigmoid()
-        batch = torch.cat([fine["flow"], certainty], dim=1).to(
-            self.host.pixel_device, torch.float32
-        )
-        resized = (resize(both, shape[1], shape[0]) for both in batch)
+        batch = torch.cat([fine["flow"], certainty], dim=1).float().to(self.host.pixel_device)
+        resized = (resize(both, *size) for both, size in zip(batch, sizes, strict=True))
         return [thresholded(x[:2].movedim(0, -1), x[2], self.threshold) for x in resized]

@@ -37,9 +37,7 @@ def select_in_views(
     matches = match_views(matches.views, matches.matcher, host, tuple(hints), more_keys=False)
     for step in host.progress.track("Carrying the selection", matches.plan()):
         view = views[step.view]
-        inside, known = torch.zeros(
-            2, 1, view.camera.height, view.camera.width, device=host.pixel_device
-        )
+        inside = known = torch.zeros_like(view.pixels()[:1])
         for other in step.neighbours:
             match, layers = matches.between(step.view, other), marked[other].layers()
             carried = sample(

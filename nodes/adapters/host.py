@@ -18,6 +18,7 @@ from ...mvedit_core.imaging.operations import to_pil
 from ...mvedit_core.runtime.cache import Store
 from ...mvedit_core.runtime.progress import Progress
 from ..support.status import send_status
+from .memory import manage_cache
 
 MODELS = "mvedit"  # a folder in ComfyUI's models, and a key of extra_model_paths.yaml
 _PREVIEW_SIZE = 512
@@ -90,7 +91,7 @@ def _manage(module: nn.Module, working_bytes: int) -> Iterator[Load]:
 
 def comfy_host(previews: bool = True) -> Host:
     """A node that shows images asks for no `previews`: the page keeps the last one on top."""
-    return Host(
+    host = Host(
         memory.get_torch_device(),
         ComfyProgress(previews),
         _store(),
@@ -99,3 +100,5 @@ def comfy_host(previews: bool = True) -> Host:
         _reserve,
         _manage,
     )
+    manage_cache(host.memory)
+    return host

@@ -15,6 +15,7 @@ from ...mvedit_core.editors.three_way import SamplerSettings, require_instructio
 from ...mvedit_core.errors import MVEditError
 from ...mvedit_core.guidance.sampling import Guide, first_step
 from .guiding import install
+from .naming import key_of, model_key
 from .vae import ComfyVAE
 
 Noise = Literal["ComfyUI", "command"]
@@ -43,11 +44,19 @@ class ComfySampler:
         self.model, self.settings, self.noise = model.clone(), settings, noise
         if decodes_while_sampling:
             self.model.set_additional_models("mvedit", [vae.patcher])
-        self.vae = ComfyVAE(vae, model)
+        self.vae, self.clip, self.prompt = ComfyVAE(vae, model), clip, prompt
         self.schedule = model.get_model_object("model_sampling")
         self.text, self.no_text = (
             clip.encode_from_tokens_scheduled(clip.tokenize(text)) for text in (prompt, "")
         )
+
+    @property
+    def key(self) -> str | None:
+        keys = (model_key(self.model), model_key(getattr(self.clip, "patcher", None)), self.vae.key)
+        if None in keys:
+            return None
+        text = (self.prompt, self.clip.layer_idx, self.clip.tokenizer_options)
+        return key_of(keys, text, repr(self.settings), self.noise)
 
     def sigma_at(self, timestep: int) -> float:
         return float(self.schedule.sigmas[timestep])

@@ -6,8 +6,8 @@ from typing import Any
 
 import comfy.sample
 import torch
+from comfy.samplers import KSAMPLER
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ...mvedit_core.capture.views import View
 from ...mvedit_core.errors import MVEditError
@@ -15,8 +15,8 @@ from ...mvedit_core.guidance.cropping import placement_for
 from ...mvedit_core.guidance.sampling import Guide, Setup, first_step
 from ...mvedit_core.imaging.locating import locate
 from ...mvedit_core.imaging.placement import Placement, size_of
-from ...mvedit_core.runtime.digests import digest
 from .guiding import install
+from .naming import key_of, model_key
 from .vae import ComfyVAE
 
 SIZE = 1024  # at which a small selection is handed out
@@ -39,6 +39,16 @@ class StockSampler:
     negative: Any
     latent: dict[str, Any]
     size: int = SIZE
+
+    @property
+    def key(self) -> str | None:
+        """The conditioning is in the editor's key for each view."""
+        keys, sampler = (model_key(self.model), self.vae.key), self.sampler
+        if None in keys or type(sampler) is not KSAMPLER:
+            return None
+        if "<" in (name := getattr(sampler.sampler_function, "__qualname__", "<partial>")):
+            return None  # a local function, which may hold settings of its own
+        return key_of(keys, name, sampler.extra_options, sampler.inpaint_options)
 
     def sigma_at(self, timestep: int) -> float:
         return self.model.get_model_object("model_sampling").percent_to_sigma(1 - timestep / 1000)
@@ -89,19 +99,13 @@ class StockEditor:
         sources = [samples, *sampler.positive[0][1].get("reference_latents", [])]
         placement = shown_part(view).refits(canvas)[0]
         if (source := next((latent for latent in sources if latent.any()), None)) is not None:
-            seen = vae.picture(source).cpu()
-            found, likeness = locate(seen, view.image(), shown_part(view).refits(size_of(seen)))
+            seen = vae.picture(source).to(photo := view.pixels())
+            found, likeness = locate(seen, photo, shown_part(view).refits(size_of(seen)))
             placement = Placement(found.box, canvas, found.picture) if likeness else placement
         return Setup(sampler, placement, may_shift=True)
 
 
 def _key(sampler: StockSampler) -> str:
     """An object, such as a ControlNet, cannot be compared, so its edits are never reused."""
-
-    def comparable(leaf: object) -> object:
-        if isinstance(leaf, Tensor):
-            return digest(leaf.cpu().double())
-        return leaf if isinstance(leaf, str | int | float | None) else uuid.uuid4()
-
     parts = (sampler.sigmas, sampler.cfg, sampler.positive, sampler.negative, sampler.latent)
-    return digest(*map(comparable, tree_leaves(parts)))
+    return key_of(parts) or uuid.uuid4().hex

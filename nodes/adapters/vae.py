@@ -11,6 +11,7 @@ from torch import Tensor
 from ...mvedit_core.errors import MVEditError
 from .autograd import OwnCopies
 from .host import load_model
+from .naming import key_of
 
 
 class ComfyVAE:
@@ -19,6 +20,11 @@ class ComfyVAE:
         if vae.latent_channels != self.format.latent_channels:
             raise MVEditError("This VAE does not fit the model. Load the model's own VAE.")
         self.multiple = vae.spacial_compression_encode()
+
+    @property
+    def key(self) -> str | None:
+        """Of the biases, which are few, and differ between any two VAEs."""
+        return key_of([x for x in self.vae.first_stage_model.parameters() if x.ndim == 1])
 
     def raw_latent(self, image: Tensor) -> Tensor:  # [3, H, W] -> [1, C, h, w], as in a LATENT
         return self.vae.encode(image[None].movedim(1, -1))

@@ -65,9 +65,8 @@ def with_preferred(
             for other, (source, mask) in sources.items():
                 if other != number:
                     match = matches.between(places[number], places[other])
-                    target = warped_target(
-                        photo, [Neighbour(photos[other].pixels(), source, match)]
-                    )
+                    neighbour = Neighbour(photos[other].pixels(), source, match)
+                    target = warped_target(photo, [neighbour])
                     image = image.lerp(
                         target.image, target.confidence * sample(mask, match.warp_ab)
                     )

@@ -61,9 +61,8 @@ class Redrawn:
     @torch.no_grad()
     def has_gaps(self) -> bool:
         """Whether the splat lacks a part of what is to be edited."""
-        gaps = [
-            wanted_in(view)
-            * (1 - _covered(self.rasteriser(self.splat, view.camera).alpha).to(self.device))
-            for view in self.edits
-        ]
-        return sum(float(gap.mean()) for gap in gaps) > _GAP * len(gaps)
+        gaps = 0.0
+        for view in self.edits:
+            covered = _covered(self.rasteriser(self.splat, view.camera).alpha).to(self.device)
+            gaps += float((wanted_in(view) * (1 - covered)).mean())
+        return gaps > _GAP * len(self.edits)

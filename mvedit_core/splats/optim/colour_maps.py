@@ -35,10 +35,8 @@ def local_maps(before: Tensor, after: Tensor, weight: Tensor) -> Tensor:  # [3, 
         moments = moments / moments[..., 6:, 6:].clamp(min=1e-9)
         mean = moments[..., 6:, :6]
         covariance = moments[..., :3, :6] - mean[..., :3].mT * mean
-        slope, _ = torch.linalg.solve_ex(
-            covariance[..., :3] + ridge * torch.eye(3, device=mean.device),
-            covariance[..., 3:] + ridge * prior,
-        )
+        normal = covariance[..., :3] + ridge * torch.eye(3, device=mean.device)
+        slope, _ = torch.linalg.solve_ex(normal, covariance[..., 3:] + ridge * prior)
         return torch.cat([slope, mean[..., 3:] - mean[..., :3] @ slope], dim=-2)
 
     change = moments.diagonal(dim1=-2, dim2=-1)[..., 3:6].mean(-1)[..., None, None]

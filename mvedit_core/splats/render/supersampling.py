@@ -51,9 +51,8 @@ def rasteriser_for(splat: Gaussians, views: Views, host: Host) -> Supersampled:
     def score(rasteriser: Supersampled) -> float:
         host.progress.poll()
         renders = ((rasteriser(splat, view.camera), view.pixels()) for view in chosen)
-        return fmean(
-            abs(detail_correlation(r.image.to(v), r.alpha.to(v), v, 1)) for r, v in renders
-        )
+        triples = ((r.image.to(image), r.alpha.to(image), image) for r, image in renders)
+        return fmean(abs(detail_correlation(*triple, 1)) for triple in triples)
 
     best = Supersampled(inner, 1)
     best_score = score(best)
