@@ -1,6 +1,7 @@
 """Measuring and altering the scenes of the tests."""
 
 import math
+import shutil
 from dataclasses import replace
 from statistics import fmean
 
@@ -128,3 +129,9 @@ def round_trips(matches, pairs):
         miss = (ends - pixel_centres(camera.width, camera.height)).norm(dim=-1)
         misses.append(miss[out.confidence > 0])
     return torch.cat(misses)
+
+
+def empty_the_caches(host):
+    host.store.flush()
+    host.memory.shrink_to(0)
+    shutil.rmtree(host.store.folder)

@@ -1,7 +1,6 @@
 """Reading captures. Cameras are checked by where points land in the loaded pictures."""
 
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +13,7 @@ import twin
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scenes import empty_the_caches
 from spots import (
     HEIGHT,
     LENSES,
@@ -198,10 +198,10 @@ def test_a_view_is_rebuilt_when_the_cache_loses_it(tmp_path, host):
     spot_photo(tmp_path / "a.png")
     write(tmp_path, transforms(["a.png"]))
     views = load(tmp_path, host)
-    shutil.rmtree(host.store.folder)
+    empty_the_caches(host)
     assert_spot_on_point(views)
 
-    shutil.rmtree(host.store.folder)
+    empty_the_caches(host)
     spot_photo(tmp_path / "a.png", "OPENCV")
     with pytest.raises(MVEditError, match="changed during the job"):
         views[0].image()

@@ -9,6 +9,7 @@ import numpy as np
 import pycolmap
 import pytest
 from PIL import Image
+from scenes import empty_the_caches
 from spots import (
     WIDTH,
     assert_spot_on_point,
@@ -167,7 +168,7 @@ def test_a_zip_gives_the_same_views_and_leaves_nothing_behind(scan, tmp_path, ho
     views, skipped = load_views(capture, host, 200), capture.skipped
     del capture
     gc.collect()
-    shutil.rmtree(host.store.folder)
+    empty_the_caches(host)
     assert_spot_on_point(views)
     assert (views.key, skipped) == (load(scan, host).key, {})
     del views

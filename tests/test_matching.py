@@ -26,9 +26,9 @@ from mvedit_core.splats.surface.fusion import Surface
 class Counting(DepthMatcher):
     calls = 0
 
-    def _match(self, *arguments):
+    def match(self, *arguments):
         self.calls += 1
-        return super()._match(*arguments)
+        return super().match(*arguments)
 
 
 def transformed(match):

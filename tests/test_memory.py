@@ -1,11 +1,11 @@
 """Running out of memory, and NaN."""
 
-import shutil
 from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 import torch
+from scenes import empty_the_caches
 
 from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
@@ -87,7 +87,7 @@ def test_a_view_that_turns_to_nan_is_named_and_spreads_nowhere(garden, garden_ma
     assert len(calls) == 12
     again = edit_views(garden, garden_matches, practice(host), host)
     resumed = [view.image() for view in again]
-    shutil.rmtree(host.store.folder)
+    empty_the_caches(host)
     clean = edit_views(garden, garden_matches, practice(host), host)
     for image, view in zip(resumed, clean, strict=True):
         torch.testing.assert_close(image, view.image(), atol=1.1 / 255, rtol=0)

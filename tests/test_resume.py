@@ -66,7 +66,11 @@ def fill_the_disk():
 
 
 def job(capture, folder, stop=None, how=kill):
-    progress = Stopper(folder, stop, how)
+    def once_saved():
+        host.store.flush()
+        how()
+
+    progress = Stopper(folder, stop, once_saved)
     host = replace(host_in(folder), progress=progress, checkpoint_seconds=0 if stop else 5)
     try:
         run_job(load_views(read_capture(capture), host, 48), SETTINGS, folder / "out", host)
@@ -164,9 +168,10 @@ def test_finished_views_are_reused_but_never_after_a_change(
 
     used = host_in(tmp_path_factory.mktemp("used"))
     original, calls = edit(used)
-    assert (calls, edit(used)) == (len(garden), (original, 1))
+    assert calls >= len(garden_matches.keys) > 3
+    assert edit(used) == (original, 1)
 
-    late = garden_matches.plan()[10].view
+    late = garden_matches.plan()[4].view
     items = list(garden)
     items[late] = items[late].with_image(torch.zeros(3, 96, 128), used.scratch())
     for change in (

@@ -9,7 +9,7 @@ import pytest
 import torch
 from comfy_server import node
 from graphs import edit_graph, pictures
-from scenes import agreement, as_views
+from scenes import agreement, as_views, empty_the_caches
 from small_turbo import write_small_turbo
 
 from mvedit_core.capture.loading import load_views, read_capture
@@ -133,7 +133,7 @@ def test_weights_that_a_host_moved_in_inference_mode_still_give_gradients(small,
     turbo = load_sampler("pix2pix-turbo", CAPTION, with_folder(host, small[1]))
     matches, settings = match_views(pair, FlowMatcher(host), host), GuidanceSettings(seed_steps=2)
     before = edit_views(pair, matches, turbo, host, settings)
-    shutil.rmtree(host.store.folder)
+    empty_the_caches(host)
     with torch.inference_mode():
         turbo.networks.to(torch.float64).to(torch.float32)
         assert edit_views(pair, matches, turbo, host, settings).key == before.key

@@ -11,7 +11,7 @@ from ..matching.warp import Match
 _AGREEMENT = 0.12  # difference of the unedited photos at which confidence in a match fades
 SHARP = (0.4, 0.7)  # between these, confidence in a stretched edit rises from none to full
 _ANY_DETAIL = (0.02, 0.1)
-_STRIDE = 3  # a median is taken over one pixel in so many, along each side
+_MEDIAN_SIDE = 160  # a median is taken over at most so many pixels a side
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def density(match: Match, pixels: int = 0) -> Tensor:  # [1, H, W]
         return torch.ones_like(match.confidence[None])
     (x_down, y_down), (x_right, y_right) = torch.gradient(match.warp_ab.movedim(-1, 0), dim=(1, 2))
     area = x_right * y_down - y_right * x_down
-    usual = area.where(found, torch.nan)[::_STRIDE, ::_STRIDE].abs().nanmedian()
+    stride = 1 + max(found.shape) // _MEDIAN_SIDE
+    usual = area.where(found, torch.nan)[::stride, ::stride].abs().nanmedian()
     # A jump in depth is no area. Nor is a mirrored one, which is the back of a thin thing.
     area = (area / usual).nan_to_num(1).clamp(0, 2)
     area = area * usual.nan_to_num() * pixels / 4 if pixels else area
