@@ -21,7 +21,7 @@ from mvedit_core.imaging.operations import from_pil
 from mvedit_core.splats.files import read_splat, usual_up, write_splat
 from mvedit_core.splats.finetuning import FinetuneSettings, finetune_splat
 from mvedit_core.splats.gaussians import Gaussians
-from mvedit_core.splats.orbit import OrbitSettings, parse_vector, plan_orbit
+from mvedit_core.splats.orbit import OrbitSettings, find_subject, parse_vector, plan_orbit
 from mvedit_core.splats.render.images import splat_views
 from mvedit_core.splats.render.rasterisers import render
 from mvedit_core.splats.rotating import rotated
@@ -64,6 +64,14 @@ def test_a_room_is_seen_from_inside_and_a_closed_object_from_outside(host):
     room = shell(torch.inf)
     assert np.abs(centres(plan_orbit(room, 64, OrbitSettings(), host))).max() < 0.6
     assert np.abs(centres(plan_orbit(room, 64, OrbitSettings(placement="around"), host))).max() > 2
+
+
+def test_a_large_splat_is_told_to_be_a_room_or_an_object_from_a_sample(
+    garden_splat, host, monkeypatch
+):
+    monkeypatch.setattr("mvedit_core.splats.orbit._MOST_RENDERED", 200)
+    assert find_subject(shell(torch.inf), OrbitSettings(), host).placement == "inside"
+    assert find_subject(cropped(garden_splat, 2.5), OrbitSettings(), host).placement == "around"
 
 
 def test_overrides(host):

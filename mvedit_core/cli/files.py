@@ -24,9 +24,9 @@ from ..sparse.viewcrafter import SIZE, write_viewcrafter_input
 from ..splats.align.check import aligned_if_possible
 from ..splats.files import format_of, read_splat, require_new_splat, usual_up, write_splat
 from ..splats.finetuning import FinetuneSettings, finetune_splat
-from ..splats.orbit import plan_orbit
+from ..splats.orbit import find_subject
 from ..splats.render import rasterisers
-from ..splats.rotating import rotated, rotation_between
+from ..splats.rotating import rotate_in_place, rotation_between
 from ..splats.training import train_splat
 from . import options as o
 from .groups import grouped
@@ -64,9 +64,9 @@ def convert(
         settings = orbit.settings(source, max_views)
         splat = read_splat(source, host)
         if upright:
-            found = plan_orbit(splat, size, settings, host).up
+            found = find_subject(splat, settings, host).up
             host.progress.say(f"Up is {found}, {found.reason}.")
-            splat = rotated(splat, rotation_between(found.direction, usual_up(format_of(out))))
+            rotate_in_place(splat, rotation_between(found.direction, usual_up(format_of(out))))
         if is_file:
             write_splat(splat, out)
             return out

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..capture.formats.ply import read_ply
+from ..capture.formats.ply import open_ply
 from ..errors import MVEditError, parsing
 from ..host import Host
 from ..runtime.files import require_unused, staged
@@ -42,7 +42,7 @@ def require_new_splat(path: Path) -> None:
 
 
 def read_stored_splat(path: Path, host: Host) -> Gaussians:
-    """Every Gaussian of the file, whether it can be rendered or not."""
+    """Every Gaussian of the file, with those that cannot be rendered last."""
     kind = format_of(path)
 
     def read() -> Gaussians:
@@ -51,10 +51,10 @@ def read_stored_splat(path: Path, host: Host) -> Gaussians:
                 return spz.read(path, host.temporary_folder)
             if kind == "splat":
                 return dot_splat.read(path)
-            tables = read_ply(path)
-            if "chunk" in tables:
-                return compressed_ply.decode(tables)
-            return ply.decode(tables["vertex"], path)
+            with open_ply(path) as tables:
+                if "chunk" in tables:
+                    return compressed_ply.decode(tables)
+                return ply.decode(tables["vertex"], path)
 
     return host.progress.wait_for(read)
 

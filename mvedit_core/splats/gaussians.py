@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,12 @@ _logger = logging.getLogger("mvedit")
 SH_C0 = 0.28209479177387814  # colour = 0.5 + SH_C0 * sh_dc
 _MAX_LOGIT = 20.0  # its sigmoid is 1 in float32
 _MIN_LOG_SCALE, _MAX_LOG_SCALE = -40.0, 40.0  # a variance still fits float32
+BLOCK = 2**14  # Gaussians processed at a time, so that a large splat needs no second copy
+
+
+def block_slices(count: int) -> list[slice]:
+    """At least one, so that an empty file is decoded and checked like any other."""
+    return [slice(start, min(start + BLOCK, count)) for start in range(0, max(count, 1), BLOCK)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,32 @@ class Gaussians:
         logits = opacities.float().clamp(0, 1).logit()
         gaussians = cls(means, scales.float().abs().log(), quats, logits, sh[:, 0], sh[:, 1:])
         return gaussians.map(Tensor.float).bounded()
+
+    @classmethod
+    def from_blocks(cls, blocks: Iterable["Gaussians"], count: int) -> "Gaussians":
+        """Contiguous, bounded and in order, except that those that cannot be rendered go last.
+
+        `cleaned` can then drop them without a copy.
+        """
+        blocks = iter(blocks)
+        first = next(blocks)
+        whole = first.map(lambda value: value.new_empty(count, *value.shape[1:]))
+        front, back = 0, count
+        for block in map(cls.bounded, chain([first], blocks)):
+            if not (keep := block.renderable()).all():
+                unrenderable, block = block[~keep], block[keep]
+                back -= len(unrenderable)
+                whole[back : back + len(unrenderable)] = unrenderable
+            whole[front : front + len(block)] = block
+            front += len(block)
+        return whole
+
+    def __getitem__(self, rows: slice | Tensor) -> "Gaussians":  # [N] bool, or [M] indices
+        return self.map(lambda value: value[rows])
+
+    def __setitem__(self, rows: slice, other: "Gaussians") -> None:
+        for name, value in self.tensors().items():
+            value[rows] = getattr(other, name)
 
     def __len__(self) -> int:
         return len(self.means)
@@ -66,6 +99,13 @@ class Gaussians:
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         return Gaussians(**{name: function(value) for name, value in self.tensors().items()})
 
+    def blocks(self) -> Iterator["Gaussians"]:
+        """Views, which share this splat's memory."""
+        return (self[rows] for rows in block_slices(len(self)))
+
+    def base_colour_only(self) -> "Gaussians":
+        return replace(self, sh_rest=self.sh_rest[:, :0])
+
     def to(self, device: torch.device | str) -> "Gaussians":
         return self.map(lambda value: value.to(device))
 
@@ -86,19 +126,18 @@ class Gaussians:
         return Gaussians(self.means, log_scales, self.quats, logits, self.sh_dc, self.sh_rest)
 
     def renderable(self) -> Tensor:  # [N] bool
-        finite = [
-            value[..., None].flatten(1).isfinite().all(1) for value in self.tensors().values()
-        ]
-        sized = (self.log_scales <= _MAX_LOG_SCALE).all(1)
-        return torch.stack(finite).all(0) & sized & (self.quats.norm(dim=1) > 1e-12)
+        keep = (self.log_scales.amax(1) <= _MAX_LOG_SCALE) & (self.quats.norm(dim=1) > 1e-12)
+        for value in self.tensors().values():
+            if not value.sum().isfinite():  # a sum is much faster than testing each value
+                keep &= value[..., None].flatten(1).isfinite().all(1)
+        return keep
 
     def cleaned(self, name: object) -> "Gaussians":
         """Bounded, and without the Gaussians that cannot be rendered, which are counted."""
         bounded = self.bounded()
-        keep = bounded.renderable()
-        if not keep.any():
+        keep = torch.cat([block.renderable() for block in bounded.blocks()])
+        if not (kept := int(keep.count_nonzero())):
             raise MVEditError(f"{name} holds no Gaussian that can be rendered.")
-        if dropped := int((~keep).sum()):
+        if dropped := len(self) - kept:
             _logger.warning("Dropped %d Gaussians of %s that cannot be rendered.", dropped, name)
-            return bounded.map(lambda value: value[keep])
-        return bounded
+        return bounded[:kept] if keep[:kept].all() else bounded[keep]

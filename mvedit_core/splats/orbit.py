@@ -17,6 +17,7 @@ from .upright import Y_DOWN, Up, Vector, find_up
 
 CameraPlacement = Literal["auto", "around", "inside"]
 _SAMPLES = 20_000
+_MOST_RENDERED = 2**20  # Gaussians that tell a room from an object, in images of 32x32
 _FOCAL = {"around": 1.2, "inside": 0.65}  # in widths of the image
 # The lowest and the highest elevation, in degrees.
 _FREE, _GROUNDED, _INSIDE = (-55.0, 70.0), (8.0, 65.0), (-35.0, 40.0)
@@ -84,10 +85,17 @@ def extent_of(splat: Gaussians, share: float) -> tuple[np.ndarray, float]:
     return centre, max(float(radius), 3 * float(splat.log_scales.amax(1).median().exp()))
 
 
+def _thinned(splat: Gaussians) -> Gaussians:
+    """A large splat's every nth Gaussian, each enlarged to cover the area of n."""
+    step = math.ceil(len(splat) / _MOST_RENDERED)
+    sample = splat.base_colour_only()[::step].map(torch.Tensor.contiguous)
+    return replace(sample, log_scales=sample.log_scales + math.log(step) / 2)
+
+
 def _is_room(splat: Gaussians, centre: np.ndarray, radius: float, host: Host) -> bool:
     """From the middle, there is open space and then a surface, nearly all round."""
     rasteriser = own_rasteriser(host)
-    splat = splat.to(rasteriser.device)
+    splat = _thinned(splat).to(rasteriser.device)
     poses = (look_at(centre, centre + way, np.array(Y_DOWN)) for way in on_a_sphere(12))
     depths = torch.stack(
         [rasteriser.depth(splat, Camera(32, 32, 24, 24, 16, 16, p)) for p in poses]
@@ -130,7 +138,7 @@ def _densest(points: np.ndarray, core: float) -> np.ndarray:  # [M, 3] -> [3]
 def _unobstructed(splat: Gaussians, whole: _Spiral, nearer: _Spiral, host: Host) -> _Spiral:
     """From outside, a whole scene's background hides it. Move in until the view is clear."""
     rasteriser = own_rasteriser(host)
-    splat = splat.to(rasteriser.device)
+    splat = splat.base_colour_only().to(rasteriser.device)
 
     def obstruction(spiral: _Spiral) -> float:
         """How much of a view, above the ground, is hidden by things less than halfway there."""
@@ -138,8 +146,7 @@ def _unobstructed(splat: Gaussians, whole: _Spiral, nearer: _Spiral, host: Host)
         for camera in spiral.cameras(12, 24):
             host.progress.poll()
             is_near = camera.project(splat.means)[1] < spiral.radius / 2
-            near = splat.map(lambda value, is_near=is_near: value[is_near])
-            hidden.append(float(rasteriser(near, camera).alpha[:, :16].mean()))
+            hidden.append(float(rasteriser(splat[is_near], camera).alpha[:, :16].mean()))
         return fmean(hidden)
 
     closer = (replace(nearer, radius=whole.radius * 0.8**step) for step in range(1, 12))
@@ -151,8 +158,18 @@ def _unobstructed(splat: Gaussians, whole: _Spiral, nearer: _Spiral, host: Host)
     return min(tried, key=tried.__getitem__)
 
 
-def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> Orbit:
-    """Upright square cameras on a spiral. In a room they look across it, through its middle."""
+@dataclass(frozen=True, eq=False)
+class Subject:
+    points: np.ndarray  # [_SAMPLES, 3], of the whole splat
+    centre: np.ndarray  # [3]
+    core: float  # the radius that holds half of the splat
+    reach: float  # the radius that holds the subject
+    placement: CameraPlacement
+    up: Up
+
+
+def find_subject(splat: Gaussians, settings: OrbitSettings, host: Host) -> Subject:
+    """Where it is, whether it is an object or a room, and which way is up."""
     if settings.up is not None and not any(settings.up):
         raise MVEditError("Up cannot be 0,0,0. Give a direction, such as -y.")
     if settings.radius is not None and not 0 < settings.radius < math.inf:
@@ -171,15 +188,22 @@ def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host)
     if placement == "auto":
         placement = "inside" if _is_room(splat, centre, core, host) else "around"
     found = find_up(subject, reach, settings.usual_up, settings.up, placement == "inside")
-    up, focal = found.direction, _FOCAL[placement]
+    return Subject(points, centre, core, reach, placement, found)
+
+
+def plan_orbit(splat: Gaussians, size: int, settings: OrbitSettings, host: Host) -> Orbit:
+    """Upright square cameras on a spiral. In a room they look across it, through its middle."""
+    subject = find_subject(splat, settings, host)
+    placement, up, focal = subject.placement, subject.up, _FOCAL[subject.placement]
     if placement == "inside":
-        radius, heights = 0.3 * core, _INSIDE
+        radius, heights = 0.3 * subject.core, _INSIDE
     else:
-        radius, heights = reach * math.hypot(2 * focal, 1), _GROUNDED if found.has_floor else _FREE
+        radius = subject.reach * math.hypot(2 * focal, 1)
+        heights = _GROUNDED if up.has_floor else _FREE
     if settings.elevation is not None:
         heights = (settings.elevation, settings.elevation)
-    spiral = _Spiral(centre, settings.radius or radius, up, heights, focal)
+    spiral = _Spiral(subject.centre, settings.radius or radius, up.direction, heights, focal)
     if placement == "around" and settings.radius is None:
-        nearer = spiral if settings.centre else replace(spiral, centre=_densest(points, core))
-        spiral = _unobstructed(splat, spiral, nearer, host)
-    return Orbit(spiral.cameras(settings.count, size), found, placement)
+        target = subject.centre if settings.centre else _densest(subject.points, subject.core)
+        spiral = _unobstructed(splat, spiral, replace(spiral, centre=target), host)
+    return Orbit(spiral.cameras(settings.count, size), up, placement)

@@ -1,7 +1,5 @@
 """Rotating a splat, with its view-dependent colour."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -19,6 +17,11 @@ def rotation_between(start: ArrayLike, end: ArrayLike) -> np.ndarray:  # [3] twi
 
 def rotated(splat: Gaussians, rotation: np.ndarray) -> Gaussians:  # [3, 3]
     """About the origin."""
+    rotate_in_place(copy := splat.map(torch.clone), rotation)
+    return copy
+
+
+def rotate_in_place(splat: Gaussians, rotation: np.ndarray) -> None:  # [3, 3]
     from scipy.spatial.transform import Rotation
 
     from .render.kernels.shading import basis_functions
@@ -27,10 +30,9 @@ def rotated(splat: Gaussians, rotation: np.ndarray) -> Gaussians:  # [3, 3]
     directions, bands = np.array(on_a_sphere(64)), splat.sh_rest.shape[1]
     new, old = (basis_functions(each)[:, :bands] for each in (directions, directions @ rotation))
     mixing = torch.from_numpy(np.linalg.pinv(new) @ old).float()
-    turned = Rotation.from_matrix(rotation) * Rotation.from_quat(splat.quats.roll(-1, 1).numpy())
-    return replace(
-        splat,
-        means=(splat.means.double() @ torch.from_numpy(rotation).T).float(),
-        quats=torch.from_numpy(turned.as_quat()).roll(1, 1).float(),
-        sh_rest=mixing @ splat.sh_rest,
-    )
+    matrix, composed_with = torch.from_numpy(rotation), Rotation.from_matrix(rotation)
+    for g in splat.blocks():
+        xyzw = (composed_with * Rotation.from_quat(g.quats.roll(-1, 1).numpy())).as_quat()
+        g.quats.copy_(torch.from_numpy(xyzw).roll(1, 1))
+        g.means.copy_(g.means.double() @ matrix.T)
+        g.sh_rest.copy_(mixing @ g.sh_rest)

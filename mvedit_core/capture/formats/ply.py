@@ -2,6 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,9 +22,40 @@ _ALIASES = _TYPES | {kind.name: kind for kind in _TYPES.values()}
 _ORDERS: dict[str, Any] = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.*?)^end_header[ \t]*\r?\n", re.S | re.M)
 _LONGEST_HEADER = 2**20
+_CUT_SHORT = "it is cut short, and holds less than its header says"
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """An element of an open binary file. Taking a slice reads only those records."""
+
+    file: BufferedReader
+    offset: int
+    count: int
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: slice) -> np.ndarray:  # [rows] records
+        start, stop, _ = rows.indices(self.count)
+        table = np.empty(stop - start, self.dtype)
+        self.file.seek(self.offset + start * self.dtype.itemsize)
+        if self.file.readinto(table.view(np.uint8).data) < table.nbytes:
+            raise ValueError(_CUT_SHORT)
+        return table
+
+
+Table = np.ndarray | StoredTable
 
 
 def read_ply(path: Path) -> Tables:
+    with open_ply(path) as tables:
+        return {name: table[:] for name, table in tables.items()}
+
+
+@contextmanager
+def open_ply(path: Path) -> Iterator[dict[str, Table]]:
     """The elements up to the first that holds lists, such as a mesh's faces."""
     with parsing(path), path.open("rb") as file:
         if not (header := _HEADER.match(file.read(_LONGEST_HEADER))):
@@ -32,11 +67,11 @@ def read_ply(path: Path) -> Tables:
             limits.GAUSSIANS.check(count, path)
             least += count * (len(record.names or ()) if order == "=" else record.itemsize)
         if least > os.fstat(file.fileno()).st_size - header.end():
-            raise ValueError("it is cut short, and holds less than its header says")
+            raise ValueError(_CUT_SHORT)
         tables = {name: _table(file, order == "=", *shape) for name, shape in elements.items()}
         if whole and file.read(4096).strip():
             raise ValueError("it holds more than its header says")
-        return tables
+        yield tables
 
 
 def _parse(header: str) -> tuple[str, dict[str, tuple[int, np.dtype]], bool]:
@@ -65,16 +100,19 @@ def _parse(header: str) -> tuple[str, dict[str, tuple[int, np.dtype]], bool]:
     return order, shapes, whole
 
 
-def _table(file: BinaryIO, is_text: bool, count: int, record: np.dtype) -> np.ndarray:
+def _table(file: BufferedReader, is_text: bool, count: int, record: np.dtype) -> Table:
+    """Leaves the file at the start of the next element."""
     if not (is_text and count):
-        return np.fromfile(file, record, count)
+        stored = StoredTable(file, file.tell(), count, record)
+        file.seek(count * record.itemsize, os.SEEK_CUR)
+        return stored
     table = np.loadtxt(file, record, max_rows=count, ndmin=1)
     if len(table) < count:
-        raise ValueError("it is cut short, and holds less than its header says")
+        raise ValueError(_CUT_SHORT)
     return table
 
 
-def names_in(table: np.ndarray) -> tuple[str, ...]:
+def names_in(table: Table) -> tuple[str, ...]:
     return table.dtype.names or ()
 
 

@@ -1,4 +1,4 @@
-"""To and from the container of gsply, which packs and unpacks the two quantised formats."""
+"""To and from the container of gsply, which does the bit packing of the quantised formats."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..gaussians import Gaussians
 def from_gsply(data: Any) -> Gaussians:
     rest = data.shN if data.shN is not None else torch.zeros(len(data.means), 0, 3)
     parts = (data.means, data.scales, data.quats, data.opacities, data.sh0, rest)
-    return Gaussians(*(torch.as_tensor(part).contiguous() for part in parts))
+    return Gaussians(*map(torch.as_tensor, parts))
 
 
 def to_gsply(g: Gaussians) -> Any:

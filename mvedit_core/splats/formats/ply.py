@@ -7,19 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...capture.formats.ply import columns, names_in, ply_header
+from ...capture.formats.ply import Table, columns, names_in, ply_header
 from ...errors import MVEditError
-from ..gaussians import SH_C0, Gaussians
+from ..gaussians import SH_C0, Gaussians, block_slices
 
 _NORMALS, _RGB = ["nx", "ny", "nz"], ["red", "green", "blue"]
-_BLOCK = 4096  # Gaussians interleaved at a time; they stay in the processor's cache
 
 
 def numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}_{index}" for index in range(count)]
 
 
-def rest_names(table: np.ndarray) -> list[str]:
+def rest_names(table: Table) -> list[str]:
     """The higher SH bands' properties: all of red, then of green, then of blue."""
     count = sum(name.startswith("f_rest_") for name in names_in(table))
     if count not in {0, 9, 24, 45}:
@@ -27,7 +26,7 @@ def rest_names(table: np.ndarray) -> list[str]:
     return numbered("f_rest", count)
 
 
-def decode(vertex: np.ndarray, path: Path) -> Gaussians:  # [N] records
+def decode(vertex: Table, path: Path) -> Gaussians:  # [N] records
     """By property name, in any order."""
     present = names_in(vertex)
     if not {"opacity", "scale_0", "rot_0"}.intersection(present):
@@ -37,28 +36,32 @@ def decode(vertex: np.ndarray, path: Path) -> Gaussians:  # [N] records
         )
     unused = set(present) - {*_NORMALS, *_RGB}
 
-    def gather(names: list[str]) -> Tensor:  # [N, len(names)]
-        values = columns(vertex, names)
-        if whole := [name for name in names if vertex.dtype[name].kind != "f"]:
+    def gather(block: np.ndarray, names: list[str]) -> Tensor:  # [B] records -> [B, len(names)]
+        values = columns(block, names)
+        if whole := [name for name in names if block.dtype[name].kind != "f"]:
             raise ValueError(f"its {whole[0]} is a whole number, on a scale that is not known")
         unused.difference_update(names)
         return torch.from_numpy(values)
 
-    if "f_dc_0" not in present and "red" in present:
-        kind = vertex.dtype["red"]
-        full = 1 if kind.kind == "f" else 65535 if kind.name == "uint16" else 255
-        sh_dc = (torch.from_numpy(columns(vertex, _RGB)) / full - 0.5) / SH_C0
-    else:
-        sh_dc = gather(numbered("f_dc", 3))
-    rest = gather(rest_names(vertex))
-    gaussians = Gaussians(
-        means=gather(["x", "y", "z"]),
-        log_scales=gather(numbered("scale", 3)),
-        quats=gather(numbered("rot", 4)),
-        opacity_logits=gather(["opacity"])[:, 0],
-        sh_dc=sh_dc,
-        sh_rest=rest.view(len(rest), 3, rest.shape[1] // 3).mT.contiguous(),
-    )
+    def decode_block(block: np.ndarray) -> Gaussians:  # [B] records
+        if "f_dc_0" not in present and "red" in present:
+            kind = block.dtype["red"]
+            full = 1 if kind.kind == "f" else 65535 if kind.name == "uint16" else 255
+            sh_dc = (torch.from_numpy(columns(block, _RGB)) / full - 0.5) / SH_C0
+        else:
+            sh_dc = gather(block, numbered("f_dc", 3))
+        rest = gather(block, rest_names(block))
+        return Gaussians(
+            means=gather(block, ["x", "y", "z"]),
+            log_scales=gather(block, numbered("scale", 3)),
+            quats=gather(block, numbered("rot", 4)),
+            opacity_logits=gather(block, ["opacity"])[:, 0],
+            sh_dc=sh_dc,
+            sh_rest=rest.view(len(rest), 3, rest.shape[1] // 3).mT,
+        )
+
+    blocks = (decode_block(vertex[rows]) for rows in block_slices(len(vertex)))
+    gaussians = Gaussians.from_blocks(blocks, len(vertex))
     if unused:
         logging.getLogger("mvedit").warning(
             "%s has properties that are no part of a splat, and are left out: %s.",
@@ -74,8 +77,7 @@ def write(gaussians: Gaussians, path: Path) -> None:
     names += ["opacity", *numbered("scale", 3), *numbered("rot", 4)]
     with path.open("wb") as file:
         file.write(ply_header({"vertex": (len(gaussians), np.dtype([(n, "<f4") for n in names]))}))
-        for start in range(0, len(gaussians), _BLOCK):
-            g = gaussians.map(lambda value, start=start: value[start : start + _BLOCK])
+        for g in gaussians.blocks():
             parts = [g.means, torch.zeros_like(g.means), g.sh_dc, *g.sh_rest.unbind(2)]
             parts += [g.opacity_logits[:, None], g.log_scales, g.quats]
             file.write(np.concatenate([part.numpy() for part in parts], 1, dtype="<f4").data)
