@@ -1,9 +1,14 @@
-"""Rendering and writing a splat on the CPU, beside ComfyUI's own nodes."""
+"""Rendering and writing a splat on the CPU, beside ComfyUI's own nodes.
+
+With --files: the peak memory and the time of `mvedit inspect` and `mvedit convert`, on Linux.
+"""
 
 import itertools
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +19,48 @@ from get_comfyui import ROOT
 from twin import random_gaussians
 
 from mvedit_core.capture.camera import Camera, look_at
-from mvedit_core.splats.files import write_splat
+from mvedit_core.splats.files import FORMATS, write_splat
 from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
+
+# The command, then its own peak. A child's ru_maxrss would include this process's.
+MEASURED = """
+import time
+from pathlib import Path
+from mvedit_core.cli import main
+try:
+    main()
+finally:
+    print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0], time.process_time())
+"""
 
 
 def best(function: Callable[[], object], tries: int) -> float:
     return min(timed(function)[1] for _ in range(tries))
 
 
-def main(count: int = 200_000, size: int = 512, degree: int = 0) -> None:
+def measure_files(count: int, degree: int, folder: Path) -> None:
+    splat = random_gaussians(count, degree, log_scale=-4.6)
+    splat.means[:: max(2, count // 10)] = torch.nan  # a few that cannot be rendered
+    write_splat(splat, source := folder / "in.ply")
+    del splat
+    commands = ["inspect in.ply"]
+    commands += [f"convert in.ply out.{kind}" for kind in FORMATS]
+    commands += [f"convert in.ply upright.{kind} --upright --up 0.3,-1,0.2" for kind in FORMATS]
+    commands += [f"inspect out.{kind}" for kind in FORMATS if kind != "ply"]
+    row("Command", "Peak, GB", "Peak / PLY's size", "CPU, s", "Wall, s")
+    for command in commands:
+        program = [sys.executable, "-c", MEASURED, *command.split()]
+        run = partial(subprocess.run, cwd=folder, capture_output=True, check=True)
+        finished, seconds = timed(run, program)
+        kibibytes, cpu_seconds = map(float, finished.stdout.split()[-2:])
+        peak = 1024 * kibibytes
+        row(f"`{command}`", peak / 1e9, peak / source.stat().st_size, cpu_seconds, seconds)
+
+
+def main(count: int = 200_000, size: int = 512, degree: int = 0, files: bool = False) -> None:
+    if files:
+        with tempfile.TemporaryDirectory() as folder:
+            return measure_files(count, degree, Path(folder))
     sys.path.insert(0, str(ROOT))
     from comfy.cli_args import args
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -56,7 +57,8 @@ class Gaussians:
         """
         blocks = iter(blocks)
         first = next(blocks)
-        whole = first.map(lambda value: value.new_empty(count, *value.shape[1:]))
+        # NumPy asks the system for huge pages, which are much faster to fill.
+        whole = first.map(lambda x: torch.from_numpy(np.empty((count, *x.shape[1:]), np.float32)))
         front, back = 0, count
         for block in map(cls.bounded, chain([first], blocks)):
             if not (keep := block.renderable()).all():

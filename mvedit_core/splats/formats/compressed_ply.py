@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -67,7 +68,8 @@ def write(g: Gaussians, path: Path) -> None:
         sizes = (count * record.itemsize for count, record in elements.values())
         positions = list(accumulate(sizes, initial=file.tell()))
         for rows in block_slices(len(g)):
-            _, *tables = compress_to_arrays(to_gsply(g[order[rows]]))
+            block = g.map(partial(torch.index_select, dim=0, index=order[rows]))
+            _, *tables = compress_to_arrays(to_gsply(block))
             for index, table in enumerate(tables):
                 if table is not None:
                     file.seek(positions[index])
