@@ -60,7 +60,7 @@ class Gaussians:
         # NumPy asks the system for huge pages, which are much faster to fill.
         whole = first.map(lambda x: torch.from_numpy(np.empty((count, *x.shape[1:]), np.float32)))
         front, back = 0, count
-        for block in map(cls.bounded, chain([first], blocks)):
+        for block in map(Gaussians.bounded, chain([first], blocks)):
             if not (keep := block.renderable()).all():
                 unrenderable, block = block[~keep], block[keep]
                 back -= len(unrenderable)
