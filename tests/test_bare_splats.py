@@ -69,8 +69,11 @@ def test_a_room_is_seen_from_inside_and_a_closed_object_from_outside(host):
 def test_a_large_splat_is_told_to_be_a_room_or_an_object_from_a_sample(
     garden_splat, host, monkeypatch
 ):
-    monkeypatch.setattr("mvedit_core.splats.orbit._MOST_RENDERED", 200)
-    assert find_subject(shell(torch.inf), OrbitSettings(), host).placement == "inside"
+    monkeypatch.setattr("mvedit_core.splats.orbit._MOST_RENDERED", 4000)
+    walls = shell(torch.inf)
+    specks = walls[torch.arange(300_000) % 100]
+    specks.log_scales.fill_(-9)
+    assert find_subject(walls.joined(specks), OrbitSettings(), host).placement == "inside"
     assert find_subject(cropped(garden_splat, 2.5), OrbitSettings(), host).placement == "around"
 
 

@@ -85,17 +85,26 @@ def extent_of(splat: Gaussians, share: float) -> tuple[np.ndarray, float]:
     return centre, max(float(radius), 3 * float(splat.log_scales.amax(1).median().exp()))
 
 
-def _thinned(splat: Gaussians) -> Gaussians:
-    """A large splat's every nth Gaussian, each enlarged to cover the area of n."""
-    step = math.ceil(len(splat) / _MOST_RENDERED)
-    sample = splat.base_colour_only()[::step].map(torch.Tensor.contiguous)
-    return replace(sample, log_scales=sample.log_scales + math.log(step) / 2)
+def _thinned(splat: Gaussians, eye: np.ndarray) -> Gaussians:  # [3]
+    """A sample of a large splat, enlarged to cover as much of the view as the whole does.
+
+    Half of it is drawn by apparent area, so that Gaussians that are already large stay as they are.
+    """
+    if len(splat) <= _MOST_RENDERED:
+        return splat
+    distances = (splat.means - splat.means.new_tensor(eye)).norm(dim=1).clamp(min=1e-12)
+    areas = (splat.log_scales.amax(1).exp() / distances).clamp(1e-9, 1).square()
+    probabilities = (_MOST_RENDERED / 2 * (1 / len(splat) + areas / areas.sum())).clamp(max=1)
+    draws = torch.rand(len(splat), generator=torch.Generator().manual_seed(0))
+    chosen = draws.to(probabilities) < probabilities
+    sample = splat.base_colour_only()[chosen]
+    return replace(sample, log_scales=sample.log_scales - probabilities[chosen, None].log() / 2)
 
 
 def _is_room(splat: Gaussians, centre: np.ndarray, radius: float, host: Host) -> bool:
     """From the middle, there is open space and then a surface, nearly all round."""
     rasteriser = own_rasteriser(host)
-    splat = _thinned(splat).to(rasteriser.device)
+    splat = _thinned(splat, centre).to(rasteriser.device)
     poses = (look_at(centre, centre + way, np.array(Y_DOWN)) for way in on_a_sphere(12))
     depths = torch.stack(
         [rasteriser.depth(splat, Camera(32, 32, 24, 24, 16, 16, p)) for p in poses]
