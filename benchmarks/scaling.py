@@ -36,7 +36,7 @@ def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
         optimiser.gaussians.means.grad[0].cpu()
 
     def update() -> None:
-        optimiser.step(dict.fromkeys(LEARNING_RATES, 0.0))
+        optimiser.step(dict.fromkeys(LEARNING_RATES, 0.0), optimiser.selected)
         optimiser.gaussians.means[0].cpu()
 
     times = np.min([[timed(part)[1] for part in (forward, backward, update)] for _ in range(6)], 0)

@@ -23,8 +23,10 @@ C_TYPES |= {"u32": ctypes.c_uint32, "u64": ctypes.c_uint64}
 ARITHMETIC = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
     **{"and": operator.and_, "or": operator.or_, "shl": operator.lshift, "shr": operator.rshift},
-    **{"mov": lambda a: a, "cvta": lambda a: a, "not": operator.not_, "min": min, "max": max},
+    **{"mov": lambda a: a, "cvta": lambda a: a, "min": min, "max": max},
+    "not": lambda a: not a if isinstance(a, bool) else ~a,
     "div": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "rem": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
 }
 FLOATING = ARITHMETIC | {"div": operator.truediv, "min": np.fmin, "max": np.fmax}
 FLOATING |= {"ex2": np.exp2, "lg2": np.log2, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a)}
@@ -51,7 +53,9 @@ def parsed(text):
         if (line := line.strip()).endswith(":"):
             labels[line[:-1]] = len(instructions)
         elif found := re.fullmatch(r"(?:@(\S+)\s+)?([a-z][\w.]*)\s*(.*);", line):
-            instructions.append((found[1], found[2].split("."), re.split(r",\s*", found[3])))
+            name, *words = found[2].split(".")
+            out, *inputs = re.split(r",\s*(?![^{]*\})", found[3])
+            instructions.append((found[1], name, words, out, inputs))
     return re.findall(r"\.param \.(\w+) ", text), instructions, labels
 
 
@@ -88,15 +92,24 @@ def thread(text, registers, memory):
             return F(struct.unpack(">f", bytes.fromhex(word[2:]))[0])
         return int(word, 0)
 
-    def cell(place, kind):
+    def cell(place, kind, index=0):
         base, _, offset = place[1:-1].partition("+")
-        address, size = value_of(base) + int(offset or 0), ctypes.sizeof(C_TYPES[kind])
+        size = ctypes.sizeof(C_TYPES[kind])
+        address = (value_of(base) + int(offset or 0) + index * size) % 2**64
         assert any(start <= address <= end - size for start, end in memory), "out of bounds"
-        assert address % size == 0, "misaligned"
         return C_TYPES[kind].from_address(address)
 
+    def cells(place, kind, vector):
+        """Each register of a vector, such as {%f1, %f2}, or the only one, with its memory."""
+        names = vector.strip("{}").split(", ")
+        found = [cell(place, kind, index) for index in range(len(names))]
+        assert ctypes.addressof(found[0]) % (len(names) * ctypes.sizeof(found[0])) == 0, (
+            "misaligned"
+        )
+        return zip(names, found, strict=True)
+
     while True:
-        guard, (name, *words), (out, *inputs) = instructions[at]
+        guard, name, words, out, inputs = instructions[at]
         at += 1
         if guard and registers[guard.lstrip("!")] == guard.startswith("!"):
             continue
@@ -104,12 +117,15 @@ def thread(text, registers, memory):
             return
         if name == "bra":
             at = labels[out]
-        elif name == "ld":
-            is_parameter = words[0] == "param"
-            value = registers[inputs[0][1:-1]] if is_parameter else cell(*inputs, words[-1]).value
+        elif name == "ld" and words[0] == "param":
+            value = registers[inputs[0][1:-1]]
             registers[out] = F(value) if words[-1] == "f32" else value
+        elif name == "ld":
+            for register, source in cells(inputs[0], words[-1], out):
+                registers[register] = F(source.value) if words[-1] == "f32" else source.value
         elif name == "st":
-            cell(out, words[-1]).value = as_type(value_of(inputs[0]), words[-1])
+            for register, target in cells(out, words[-1], inputs[0]):
+                target.value = as_type(value_of(register), words[-1])
         elif name == "atom":
             cell(inputs[0], "f32").value += as_type(value_of(inputs[1]), "f32")
         elif name == "selp":
@@ -127,12 +143,20 @@ def thread(text, registers, memory):
             )
 
 
-def run_block(text, registers, threads, memory):
-    for name, size in re.findall(r"\.shared .* (\w+)\[(\d+)\]", text):
-        shared = np.full(int(size) // 4, np.nan, F)
-        registers = registers | {name: shared.ctypes.data}
-        memory = [*memory, (shared.ctypes.data, shared.ctypes.data + shared.nbytes)]
-    running = [thread(text, registers | {"%tid.x": n}, memory) for n in range(threads)]
+def run_block(text, registers, shape, memory):
+    arrays = {
+        name: np.full(int(size) // 4, np.nan, F)
+        for name, size in re.findall(r"\.shared .* (\w+)\[(\d+)\]", text)
+    } | {
+        name: np.array(content.split(", "), np.uint8)
+        for name, content in re.findall(r"\.const .* (\w+)\[\d+\] = \{(.*)\}", text)
+    }
+    registers = registers | {name: array.ctypes.data for name, array in arrays.items()}
+    memory = [*memory, *((x.ctypes.data, x.ctypes.data + x.nbytes) for x in arrays.values())]
+    running = [
+        thread(text, registers | {"%tid.x": x, "%tid.y": y}, memory) for x, y in np.ndindex(shape)
+    ]
+    threads = len(running)
     values = None
     while running:
         paused = {}
@@ -149,7 +173,7 @@ class PretendDriver:
     """Each function returns 0, for success, as the real ones do."""
 
     def __init__(self):
-        self.handles, self.contexts, self.launched = [None], [], set()
+        self.handles, self.contexts, self.launched = [None], [], []
 
     def _give(self, out, thing):
         out._obj.value = len(self.handles)
@@ -179,10 +203,13 @@ class PretendDriver:
         assert f".entry {name.decode()}(" in self.handles[module.value]
         return self._give(out, (name.decode(), self.handles[module.value]))
 
-    def cuLaunchKernel(self, function, columns, rows, depth, threads, y, z, shared, *more):
+    def cuLaunchKernel(self, function, columns, rows, depth, x, y, z, shared, *more):
         _, pointers, extra = more
         assert self.contexts == ["context of card"]
-        assert (depth, y, z, shared, extra) == (1, 1, 1, 0, None)
+        assert (depth, z, shared, extra) == (1, 1, 0, None)
+        assert 0 < x * y <= 1024
+        assert columns > 0
+        assert 0 < rows < 2**16
         name, text = self.handles[function.value]
         values = [
             C_TYPES[kind].from_address(pointer).value
@@ -193,13 +220,15 @@ class PretendDriver:
             if "[" in argument:
                 count, size, start = values[at + 2 : at + 5]
                 memory.append((start, start + count * size))
-            at += 5 + 2 * int(argument[-2]) if "[" in argument else 1
+                at += 5 + 2 * int(argument[-2])
+            else:
+                at += int(argument[7:-1]) if argument.startswith("floats") else 1
         registers = {f"{name}_param_{number}": value for number, value in enumerate(values)}
-        registers |= {"%ntid.x": threads, "%nctaid.x": columns}
+        registers |= {"%ntid.x": x, "%ntid.y": y, "%nctaid.x": columns}
         with np.errstate(all="ignore"):
             for row, column in np.ndindex(rows, columns):
-                run_block(text, registers | {"%ctaid.x": column, "%ctaid.y": row}, threads, memory)
-        self.launched.add(name)
+                run_block(text, registers | {"%ctaid.x": column, "%ctaid.y": row}, (x, y), memory)
+        self.launched.append(name)
         return 0
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from comfy_server import PACK
 from pretend_driver import pretend_driver
 from test_rasteriser import canvas_of, values_and_gradients
 
-from mvedit_core.splats.render.kernels import driver
+from mvedit_core.splats.render.kernels import driver, gpu
 from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
 from mvedit_core.splats.render.kernels.gpu import GpuRasteriser
 from mvedit_core.splats.render.rasterisers import why_not
@@ -24,23 +25,30 @@ RASTERISER = GpuRasteriser(torch.device("cpu"))
 
 
 def test_through_the_driver_they_agree_with_the_cpu_kernels():
-    # Thick enough to need a second batch, to reach the cap on alpha and to stop pixels early.
+    # Thick enough to reach the cap on alpha and to stop pixels early.
     gaussians, camera = twin.random_gaussians(60, 3, log_scale=-0.8), twin.tilted_camera(17, 9)
     gaussians.opacity_logits[::7] = 12
-    with pretend_driver() as pretend:
+    with pretend_driver():
         (ours, our_gradients), (true, gradients) = (
             values_and_gradients(canvas_of(each, camera), gaussians)
             for each in (RASTERISER, CpuRasteriser())
         )
         depths = [each.depth(gaussians, camera) for each in (RASTERISER, CpuRasteriser())]
         assert not RASTERISER(twin.random_gaussians(0), camera).alpha.any()
-        assert why_not(lambda: RASTERISER) is None
-    assert pretend.launched == TOOL["SIGNATURES"].keys()
     pairs = {"canvas": (ours, true), "depth": depths}
     pairs |= {name: (our_gradients[name], value) for name, value in gradients.items()}
     assert len(pairs) == 8
     for name, (found, expected) in pairs.items():
         assert (found - expected).norm() < 1e-3 * expected.norm(), name
+
+
+def test_they_pass_the_probe_and_it_runs_them_all_on_more_than_one_batch_a_tile():
+    with pretend_driver() as pretend, patch.object(gpu, "launch", wraps=gpu.launch) as launch:
+        assert why_not(lambda: RASTERISER) is None
+    assert set(pretend.launched) == TOOL["SIGNATURES"].keys()
+    (batches,) = (c.args[5] for c in launch.call_args_list if c.args[0] == "composite_backward")
+    tiles = batches[batches[:, 3] > 0, :2]
+    assert len(tiles) > len(tiles.unique(dim=0))
 
 
 def test_a_tensor_of_another_type_is_refused_before_a_kernel_reads_it():

@@ -73,14 +73,10 @@ def test_values_and_gradients_equal_the_twins(count, degree, log_scale, size):
 
 def test_projection_equals_gsplats():
     g, camera = twin.random_gaussians(2000), twin.tilted_camera()
-    means2d, conics, depths, _ = Project.apply(
-        g.means,
-        g.quats,
-        g.log_scales.exp(),
-        torch.ones(len(g)),
-        torch.from_numpy(packed(camera)),
-        CpuRasteriser().run,
-    )
+    g.opacity_logits.fill_(20)
+    parameters = g.tensors().values()
+    gaussians2d, depths, _ = Project.apply(CpuRasteriser().run, packed(camera), True, *parameters)
+    means2d, conics = gaussians2d[:, :2], gaussians2d[:, 2:5]
     visible, *expected = twin.project(g.map(torch.Tensor.double), camera)
     ours = depths > 0
     # gsplat rounds its boxes outward, so it keeps a few more at the picture's edge.
@@ -133,10 +129,19 @@ def on_a_card(host, monkeypatch, tmp_path):
     class Spy(CpuRasteriser):
         def __init__(self, device):
             tried.append(self.name)
+            self.device = device
             if faults:
                 raise faults.pop()
 
+    def probe(make, *more):
+        def on_the_cpu():
+            make()
+            return CpuRasteriser()
+
+        return why_not(on_the_cpu, *more)
+
     tried, faults = [], []
+    monkeypatch.setattr(rasterisers, "why_not", probe)
     monkeypatch.setattr(rasterisers, "GsplatRasteriser", type("Gsplat", (Spy,), {"name": "gsplat"}))
     monkeypatch.setattr(gpu, "GpuRasteriser", type("Gpu", (Spy,), {"name": "ours"}))
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
@@ -151,26 +156,28 @@ def test_a_gpu_that_cannot_be_used_leaves_the_cpu_and_the_reasons(host, caplog):
 
 
 @pytest.mark.parametrize(
-    ("age", "setting", "expected"),
+    ("ours_run", "age", "setting", "expected"),
     [
-        (None, "", "ours"),
-        (0, "", "gsplat"),
-        (10**9, "", "ours"),  # built before torch was updated
-        (None, "gsplat", "gsplat"),
-        (0, " Builtin", "ours"),
+        (True, 0, "", ["ours"]),
+        (True, None, "gsplat", ["gsplat"]),
+        (False, 0, "", ["ours", "gsplat"]),
+        (False, None, "", ["ours", "Numba on the CPU"]),
+        (False, 10**9, "", ["ours", "Numba on the CPU"]),  # built before torch was updated
+        (False, 0, " Builtin", ["ours", "Numba on the CPU"]),
     ],
 )
-def test_gsplat_is_touched_only_if_it_is_built_or_asked_for(
-    on_a_card, monkeypatch, tmp_path, age, setting, expected
+def test_gsplat_is_touched_only_if_it_is_asked_for_or_is_built_and_needed(
+    on_a_card, monkeypatch, tmp_path, ours_run, age, setting, expected
 ):
-    host, tried, _ = on_a_card
+    host, tried, faults = on_a_card
+    faults += [] if ours_run else [OSError("no driver")]
     monkeypatch.setenv("MVEDIT_RASTERISER", setting)
     if age is not None:
         (binary := tmp_path / "gsplat_cuda/gsplat_cuda.so").parent.mkdir()
         binary.touch()
         os.utime(binary, (time.time() - age,) * 2)
-    assert choose_rasteriser(host).name == expected
-    assert set(tried) == {expected}
+    assert choose_rasteriser(host).name == expected[-1]
+    assert set(tried) == set(expected) - {"Numba on the CPU"}
 
 
 def test_running_out_of_memory_in_the_probe_is_not_remembered(on_a_card):
@@ -205,7 +212,7 @@ def test_gpu_rasterisers_agree_with_the_cpu_kernels(kind):
     if kind is GsplatRasteriser and not rasterisers.gsplat_is_built():
         pytest.skip("gsplat is not built")
     rasteriser = kind(torch.device("cuda"))
-    assert why_not(lambda: rasteriser) is None
+    assert why_not(lambda: rasteriser, rasterisers._probe) is None
     gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)
     ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)
     theirs, their_gradients = values_and_gradients(canvas_of(rasteriser, camera), gaussians)

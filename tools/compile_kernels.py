@@ -18,19 +18,26 @@ import numba
 import numpy as np
 
 KERNELS = Path(__file__).parents[1] / "mvedit_core/splats/render/kernels"
-SOURCES = ("gaussians2d", "gpu_compositing", "jit", "projection", "shading", "vectors")
+SOURCES = (
+    *("adam", "gaussians2d", "gpu_compositing", "jit", "photometric", "projection", "shading"),
+    *("vectors", "../../optim/ssim"),
+)
 OLDEST_CARD = (5, 0)  # Maxwell, the oldest that any supported torch runs on
 # Each argument's type. The number in brackets is a tensor's number of dimensions.
 F1, F2, F3, I1, I2 = "float32[1]", "float32[2]", "float32[3]", "int32[1]", "int32[2]"
-L1 = "int64[1]"
+L1, CAMERA = "int64[1]", "floats(21)"
 SIGNATURES = {
-    "project": (F2, F2, F2, F1, F2, F2, F2, F1, I2),
-    "project_backward": (F2, F2, F2, F2, F1, F2, F2, F2, F2, F2, F2),
-    "shade": (F2, F2, F3, F1, F2, F2),
-    "shade_backward": (F2, F3, F1, F2, F2, F2, F3),
-    "list_pairs": (L1, I2, L1, "int", I1, I1),
-    "composite": (F2, L1, I1, "bool", F3),
-    "composite_backward": (F2, L1, I1, F3, F3, F2),
+    "project": (F2, F2, F2, F1, F2, F3, CAMERA, "bool", F2, F1, I2),
+    "project_backward": (F2, F2, F2, F3, F2, CAMERA, "bool", F2, F2, F2, F2, F1, F2, F3),
+    "count_tiles": (L1, F1, I2, L1),
+    "list_pairs": (F2, I2, L1, L1, "int", "int", I1, I1),
+    "composite": (F2, L1, I1, "bool", I2, F3, F3, F3),
+    "composite_backward": (F2, I1, I2, F3, F3, F3, F3, F3, F2),
+    "window_images": (F2, F2, "int", F3),
+    "pixel_losses": (F2, F2, F3, "float", F2, F3),
+    "window_partials": (F3, "int", F3),
+    "pixel_gradients": (F2, F2, F3, "float", F1, F2),
+    "adam": (F2, F2, F3, "bool[1]", "float", "float", "float", "float"),
 }
 
 
@@ -44,17 +51,19 @@ def source_digest() -> str:
 def numba_type(text: str) -> object:
     if found := re.fullmatch(r"(\w+)\[(\d)\]", text):
         return numba.typeof(np.zeros([2] * int(found[2]), found[1]))
-    return numba.typeof({"int": 0, "bool": False}[text])
+    if found := re.fullmatch(r"floats\((\d+)\)", text):
+        return numba.typeof((np.float32(0),) * int(found[1]))
+    return numba.typeof({"int": 0, "bool": False, "float": np.float32(0)}[text])
 
 
 def main() -> None:
     from numba import cuda
 
-    from mvedit_core.splats.render.kernels import gpu_compositing, projection, shading
+    from mvedit_core.splats.render.kernels import adam, gpu_compositing, photometric, projection
 
     # Numba asks the driver which card there is, also when it is told what to compile for.
     cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=OLDEST_CARD)
-    functions = vars(projection) | vars(shading) | vars(gpu_compositing)
+    functions = vars(projection) | vars(gpu_compositing) | vars(photometric) | vars(adam)
     for name, signature in SIGNATURES.items():
         types = tuple(map(numba_type, signature))
         kernel = gpu_compositing.for_the_gpu(functions[name])

@@ -37,8 +37,7 @@ def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 
     def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
         schedule = Schedule(length, l1_and_ssim, learning_rate_factor, _STEPS_PER_DEGREE, budget)
-        degree = min(3, (length - 1) // _STEPS_PER_DEGREE)
-        start = seed_gaussians(views, degree, budget // 2, generator)
+        start = seed_gaussians(views, 0, budget // 2, generator)
         return Fit(start, views, schedule, choose_rasteriser(host), host, generator)
 
     key = digest("splat", views.key, length, budget, seed)

@@ -27,19 +27,24 @@ class Densifier:
         self.start, self.stop = min(500, steps // 10), steps // 2
         self.every = min(_EVERY, self.stop)  # a short schedule still refines once
         self.extent, self.budget, self.generator = extent, budget, generator
-        self.sums = torch.zeros(2, 1)  # [2, N] gradients and sightings since the last refinement
+        self.sums = torch.zeros(2, 0)  # [2, N] gradients and sightings since the last refinement
 
     @torch.no_grad()
     def after_step(
         self, done: int, optimiser: SplatOptimiser, rendering: Rendering, camera: Camera
     ) -> None:
-        if done > self.stop or (gradient := rendering.means2d.grad) is None:
-            return
-        gradient = gradient.view(-1, 2) * gradient.new_tensor([camera.width, camera.height]) / 2
-        self.sums = self.sums.to(gradient) + torch.stack([gradient.norm(dim=1), rendering.visible])
+        """`done` is at most `stop`, and the rendering's 2D Gaussians have kept their gradient."""
+        gradient = rendering.gaussians2d.grad
+        assert gradient is not None
+        if not self.sums.numel():
+            self.sums = gradient.new_zeros(2, len(rendering.visible))
+        gradients, sightings = self.sums
+        x, y = gradient[..., 0].view(-1), gradient[..., 1].view(-1)
+        gradients.add_(torch.hypot(x * (camera.width / camera.height), y), alpha=camera.height / 2)
+        sightings.add_(rendering.visible)
         if done >= self.start and done % self.every == 0:
-            self._refine(done, optimiser, self.sums[0] / self.sums[1].clamp(min=1))
-            self.sums = torch.zeros(2, 1)
+            self._refine(done, optimiser, gradients / sightings.clamp(min=1))
+            self.sums = torch.zeros(2, 0)
         if done % _RESET_EVERY == 0 and not self.only_adds:
             optimiser.cap_opacity(math.log(0.01 / 0.99))
 
@@ -52,7 +57,7 @@ class Densifier:
         keep |= self.only_adds
         # The room left is shared among the refinements to come; the steepest gradients get it.
         room = max(0, self.budget - int(keep.sum())) // ((self.stop - done) // self.every + 1)
-        steepest = (gradients * (keep & ~optimiser.fixed)).topk(min(room, len(g)))
+        steepest = (gradients * (keep & optimiser.selected)).topk(min(room, len(g)))
         chosen = steepest.indices[steepest.values > _GRADIENT]
         cloned, split = chosen[size[chosen] <= _SMALL], chosen[size[chosen] > _SMALL]
         keep[split] = self.only_adds

@@ -8,39 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...imaging.perceptual import MIN_SIDE, Perceptual
+from ..render.rasterisers import kernels_on
+from .ssim import ssim
 
 PhotometricLoss = Callable[[Tensor, Tensor], Tensor]
-_TAPS = (-((torch.arange(11.0) - 5) ** 2) / (2 * 1.5**2)).softmax(0).tolist()
-
-
-class _Window(torch.autograd.Function):
-    """SSIM's Gaussian window on [C, H, W]. Shifted sums beat a depthwise convolution fourfold."""
-
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor) -> Tensor:
-        for axis, padding in ((1, (0, 0, 5, 5)), (2, (5, 5))):
-            padded, maps = F.pad(maps, padding), torch.zeros_like(maps)
-            for shift, weight in enumerate(_TAPS):
-                maps.add_(padded.narrow(axis, shift, maps.shape[axis]), alpha=weight)
-        return maps
-
-    @staticmethod
-    def backward(ctx: Any, *v_maps: Tensor) -> Tensor:
-        return _Window.forward(ctx, v_maps[0])  # the window is symmetric
-
-
-def ssim(a: Tensor, b: Tensor) -> Tensor:  # [3, H, W] twice -> []
-    """Wang et al. 2004, with an 11-pixel window and zero padding, as in 3DGS."""
-    windowed: Any = [_Window.apply(maps) for maps in (a, b, a * a + b * b, a * b)]
-    mean_a, mean_b, squares, product = windowed
-    cross, own = mean_a * mean_b, mean_a**2 + mean_b**2
-    luminance = (2 * cross + 0.01**2) / (own + 0.01**2)
-    return (luminance * (2 * (product - cross) + 0.03**2) / (squares - own + 0.03**2)).mean()
+_SSIM_WEIGHT = 0.2
 
 
 def l1_and_ssim(render: Tensor, target: Tensor) -> Tensor:
-    """The loss of standard 3DGS training."""
-    return 0.8 * F.l1_loss(render, target) + 0.2 * (1 - ssim(render, target))
+    """The loss of standard 3DGS training. The target gets no gradient."""
+    if (run := kernels_on(render.device)) is None:
+        dissimilarity = 1 - ssim(render, target.detach())
+        return F.l1_loss(render, target.detach()).lerp(dissimilarity, _SSIM_WEIGHT)
+    from ..render.kernels.autograd import L1AndSsim
+
+    loss: Any = L1AndSsim.apply(run, render, target, _SSIM_WEIGHT)
+    return loss
 
 
 def charbonnier(render: Tensor, target: Tensor) -> Tensor:

@@ -14,7 +14,9 @@ from ..gaussians import Gaussians
 class Rendering:
     image: Tensor  # [3, H, W], on black
     alpha: Tensor  # [1, H, W]
-    means2d: Tensor  # [..., N, 2] in pixels; densification reads its gradient
+    # [..., N, 2 or more]. A visible one starts with its centre in pixels, whose gradient
+    # densification reads.
+    gaussians2d: Tensor
     visible: Tensor  # [N] bool
 
 

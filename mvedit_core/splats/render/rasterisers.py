@@ -1,4 +1,4 @@
-"""Choosing a rasteriser: gsplat if it is built, else our GPU kernels, else our CPU kernels."""
+"""Choosing a rasteriser: our GPU kernels, else gsplat if it is built, else our CPU kernels."""
 
 import logging
 import os
@@ -17,14 +17,14 @@ from torch import Tensor
 
 from ...capture.camera import Camera, look_at
 from ...errors import MVEditError
-from ...host import Host
+from ...host import Host, gradients
 from ...runtime.libraries import describe_missing
 from ...runtime.memory import Retries, is_out_of_memory
 from ..gaussians import Gaussians
 from .interface import Rasteriser, Rendering
 
 if TYPE_CHECKING:
-    from .kernels.autograd import KernelRasteriser
+    from .kernels.autograd import KernelRasteriser, Run
 
 SETTING = "MVEDIT_RASTERISER"
 _OPTIONS = ("auto", "gsplat", "builtin")
@@ -70,29 +70,50 @@ class GsplatRasteriser:
 
 
 def _probe(rasteriser: Rasteriser) -> list[Tensor]:
-    """A tiny scene's image, and the gradient of each parameter."""
+    """A tiny scene's image, and the gradient of each parameter.
+
+    Most of its Gaussians are faint, so that a tile has more than one batch of them to show.
+    """
     generator = torch.Generator().manual_seed(0)
     shapes = ((3,), (3,), (4,), (), (3,), (15, 3))
-    parts = [torch.randn(8, *shape, generator=generator) / 2 for shape in shapes]
+    parts = [torch.randn(160, *shape, generator=generator) / 2 for shape in shapes]
     parts[1] -= 1
+    parts[3][8:] -= 3
     scene = Gaussians(*(part.to(rasteriser.device).requires_grad_() for part in parts))
     pose = look_at(np.array([1.0, -1, -3]), np.zeros(3), np.array([0, -1.0, 0]))
-    rendering = rasteriser(scene, Camera(19, 11, 20, 18, 9, 6, pose))
+    rendering = rasteriser(scene, Camera(19, 11, 14, 12, 9, 6, pose))
     canvas = torch.cat([rendering.image, rendering.alpha])
     v_canvas = torch.randn(canvas.shape, generator=generator).to(canvas)
-    gradients = torch.autograd.grad(canvas, list(scene.tensors().values()), v_canvas)
-    return [value.detach().cpu() for value in (canvas, *gradients)]
+    v_scene = torch.autograd.grad(canvas, list(scene.tensors().values()), v_canvas)
+    return [canvas, *v_scene]
 
 
-def why_not(make: Callable[[], Rasteriser]) -> str | None:
+def _probe_all(rasteriser: "KernelRasteriser") -> list[Tensor]:
+    """With the results of the kernels that only training uses: the loss and Adam."""
+    from .kernels.adam import adam
+    from .kernels.autograd import L1AndSsim
+
+    noise = torch.rand(2, 3, 7, 9, generator=torch.Generator().manual_seed(0))
+    image, target = (each.to(rasteriser.device, copy=True) for each in noise)
+    loss: Any = L1AndSsim.apply(rasteriser.run, image.requires_grad_(), target, 0.5)
+    (v_image,) = torch.autograd.grad(loss, image)
+    values, moments, active = torch.zeros_like(target[0]), target[:2], target[2, :, 0] > 0.5
+    rasteriser.run(adam, values, target[2], moments, active, 1.0, 0.6, 0.8, 0.1, grid=(7, 9))
+    return [*_probe(rasteriser), loss, v_image, values, moments]
+
+
+def why_not(
+    make: Callable[[], Any], probe: Callable[[Any], list[Tensor]] = _probe_all
+) -> str | None:
     """Check it against the CPU kernels. gsplat imports without complaint where it cannot run."""
-    expected = _probe(_cpu_kernels())
-    try:
-        found = _probe(make())
-    except Exception as error:  # a missing compiler or library shows up as anything at all
-        if is_out_of_memory(error):  # which says nothing about the rasteriser
-            raise
-        return f"{type(error).__name__}: {str(error)[:200]}"
+    with gradients():
+        expected = probe(_cpu_kernels())
+        try:
+            found = [value.cpu() for value in probe(make())]
+        except Exception as error:  # a missing compiler or library shows up as anything at all
+            if is_out_of_memory(error):  # which says nothing about the rasteriser
+                raise
+            return f"{type(error).__name__}: {str(error)[:200]}"
     agree = all((a - b).norm() <= 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
     return None if agree else "its test image or gradients differ from the CPU's"
 
@@ -124,7 +145,8 @@ def gsplat_is_built() -> bool:
 def _cpu_kernels() -> "KernelRasteriser":
     from .kernels.cpu import CpuRasteriser
 
-    _probe(rasteriser := CpuRasteriser())  # compiles every kernel
+    with gradients():
+        _probe_all(rasteriser := CpuRasteriser())  # compiles every kernel
     return rasteriser
 
 
@@ -135,13 +157,14 @@ def _builtin(device: torch.device) -> Choice:
     if device.type != "cuda":
         return Choice(_cpu_kernels(), "torch is not using an NVIDIA card")
     if reason := why_not(lambda: GpuRasteriser(device)):
-        logging.getLogger("mvedit").warning(
-            "Splats will train on the CPU, which is slow, because the GPU kernels cannot run (%s). "
-            "They need an NVIDIA card with driver 525 or newer.",
-            reason,
-        )
         return Choice(_cpu_kernels(), f"the GPU kernels cannot run ({reason})")
     return Choice(GpuRasteriser(device), "it passed its test on this card")
+
+
+def kernels_on(device: torch.device) -> "Run | None":
+    """What runs our kernels on that device's tensors. None if they cannot run there."""
+    rasteriser = _builtin(device).rasteriser
+    return rasteriser.run if rasteriser.device.type == device.type else None
 
 
 def _best(device: torch.device, wanted: str) -> Choice:
@@ -150,18 +173,25 @@ def _best(device: torch.device, wanted: str) -> Choice:
             raise MVEditError(describe_missing(["gsplat"]))
         if device.type != "cuda":
             raise MVEditError(f"{SETTING} asks for gsplat, which needs an NVIDIA card. Unset it.")
-        if reason := why_not(lambda: GsplatRasteriser(device)):
+        if reason := why_not(lambda: GsplatRasteriser(device), _probe):
             raise MVEditError(f"{SETTING} asks for gsplat, which cannot run ({reason}). Unset it.")
         return Choice(GsplatRasteriser(device), f"{SETTING} asks for it")
-    if wanted == "builtin" or device.type != "cuda":
-        return _builtin(device)
-    unused = "is not built"
-    if gsplat_is_built():
-        if not (reason := why_not(lambda: GsplatRasteriser(device))):
-            return Choice(GsplatRasteriser(device), "it is built, and passed its test on this card")
-        unused = f"cannot run ({reason})"
     rasteriser, reason = _builtin(device)
-    return Choice(rasteriser, f"{reason}, and gsplat {unused}")
+    if device.type != "cuda" or rasteriser.device.type == "cuda":
+        return Choice(rasteriser, reason)
+    if wanted == "auto":
+        if not gsplat_is_built():
+            reason += ", and gsplat is not built"
+        elif fault := why_not(lambda: GsplatRasteriser(device), _probe):
+            reason += f", and gsplat cannot run ({fault})"
+        else:
+            return Choice(GsplatRasteriser(device), f"{reason}, and gsplat passed its test")
+    logging.getLogger("mvedit").warning(
+        "Splats will train on the CPU, which is slow, because %s. "
+        "The kernels need an NVIDIA card with driver 525 or newer.",
+        reason,
+    )
+    return Choice(rasteriser, reason)
 
 
 @cache

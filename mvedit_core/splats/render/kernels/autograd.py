@@ -8,69 +8,85 @@ import torch
 from torch import Tensor
 
 from ....capture.camera import Camera
-from ...gaussians import SH_C0, Gaussians
+from ...gaussians import Gaussians
+from ...optim.ssim import RADIUS
 from ..interface import Rendering
-from . import projection, shading
+from . import photometric, projection
 from .gaussians2d import SURFACE_BAND
+from .projection import PackedCamera
 
-Run = Callable[..., None]
+Run = Callable[..., None]  # `KernelRasteriser.run`
 
 
-def _zeros_like(*tensors: Tensor) -> list[Tensor]:
-    return [tensor.new_zeros(tensor.shape) for tensor in tensors]
+def _zeros_like(tensors: list[Tensor]) -> list[Tensor]:
+    """In one piece of memory, which takes one launch to clear."""
+    sizes = [tensor.numel() for tensor in tensors]
+    parts = tensors[0].new_zeros(sum(sizes)).split_with_sizes(sizes)
+    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 class Project(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        means: Tensor,  # [N, 3]
-        quats: Tensor,  # [N, 4]
-        scales: Tensor,  # [N, 3]
-        opacities: Tensor,  # [N]; they only size the boxes
-        camera: Tensor,  # [6, 4]
         run: Run,
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # means2d [N, 2], conics [N, 3], [N], [N, 4]
-        ctx.run, n = run, len(means)
-        means2d, conics, depths = means.new_zeros(n, 2), means.new_zeros(n, 3), means.new_zeros(n)
-        boxes = means.new_zeros(n, 4, dtype=torch.int32)
-        outputs = (means2d, conics, depths, boxes)
-        run(projection.project, means, quats, scales, opacities, camera, *outputs)
-        ctx.save_for_backward(means, quats, scales, conics, depths, camera)
+        camera: PackedCamera,
+        shaded: bool,  # if not, `sh_dc` holds the colours themselves
+        *parameters: Tensor,  # the fields of Gaussians
+    ) -> tuple[Tensor, Tensor, Tensor]:  # gaussians2d [N, 9], depths [N], boxes [N, 4]
+        ctx.run, ctx.camera, ctx.shaded = run, camera, shaded
+        means, count = parameters[0], parameters[0].shape[0]
+        gaussians2d, depths = means.new_empty(count, 9), means.new_empty(count)
+        boxes = means.new_empty(count, 4, dtype=torch.int32)
+        run(projection.project, *parameters, camera, shaded, gaussians2d, depths, boxes)
+        ctx.save_for_backward(*parameters, gaussians2d)
         ctx.mark_non_differentiable(depths, boxes)
-        return outputs
+        ctx.set_materialize_grads(False)
+        return gaussians2d, depths, boxes
 
     @staticmethod
     def backward(ctx: Any, *v_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        v_inputs = _zeros_like(*ctx.saved_tensors[:3])
-        ctx.run(projection.project_backward, *ctx.saved_tensors, *v_outputs[:2], *v_inputs)
-        return *v_inputs, None, None, None
+        (*parameters, gaussians2d), v_gaussians2d = ctx.saved_tensors, v_outputs[0]
+        if not ctx.shaded and not any(ctx.needs_input_grad[3:7]):  # only the colours need one
+            return *[None] * 7, v_gaussians2d[:, 6:].contiguous(), None
+        means, log_scales, quats, _, _, sh_rest = parameters
+        inputs = (means, log_scales, quats, sh_rest, gaussians2d, ctx.camera, ctx.shaded)
+        v_parameters = _zeros_like(parameters)
+        ctx.run(projection.project_backward, *inputs, v_gaussians2d, *v_parameters)
+        return None, None, None, *v_parameters
 
 
-class Shade(torch.autograd.Function):
+class L1AndSsim(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        means: Tensor,  # [N, 3]
-        sh_dc: Tensor,  # [N, 3]
-        sh_rest: Tensor,  # [N, K - 1, 3]
-        depths: Tensor,  # [N]
-        camera: Tensor,  # [6, 4]
         run: Run,
-    ) -> Tensor:  # [N, 3]
-        ctx.run, colours, sh_rest = run, means.new_zeros(means.shape), sh_rest.contiguous()
-        run(shading.shade, means, sh_dc, sh_rest, depths, camera, colours)
-        ctx.save_for_backward(means, sh_rest, depths, camera, colours)
-        return colours
+        render: Tensor,  # [C, H, W]
+        target: Tensor,  # [C, H, W]; it gets no gradient
+        ssim_weight: float,
+    ) -> Tensor:  # []
+        if render.shape != target.shape:  # a kernel would read past the smaller one's end
+            raise ValueError(f"A render of {render.shape} has a target of {target.shape}.")
+        channels, height, width = ctx.shape = render.shape
+        rows, padded = ctx.grid = channels * height, width + 2 * RADIUS
+        ctx.run, ctx.ssim_weight = run, ssim_weight
+        images = render.reshape(rows, width), target.reshape(rows, width)
+        moments = render.new_empty(rows, 4, padded)
+        run(photometric.window_images, *images, height, moments, grid=ctx.grid)
+        losses, partials = render.new_empty(rows, width), render.new_empty(rows, 3, width)
+        arguments = (*images, moments, ssim_weight, losses, partials)
+        run(photometric.pixel_losses, *arguments, grid=(rows, width))
+        ctx.save_for_backward(*images, partials)
+        return losses.mean()
 
     @staticmethod
     def backward(ctx: Any, *v_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, colours = ctx.saved_tensors
-        v_colours, v_means, v_sh_rest = v_outputs[0] * (colours > 0), None, None
-        if ctx.needs_input_grad[0] or ctx.needs_input_grad[2]:
-            v_means, v_sh_rest = _zeros_like(*inputs[:2])
-            ctx.run(shading.shade_backward, *inputs, v_colours, v_means, v_sh_rest)
-        return v_means, SH_C0 * v_colours, v_sh_rest, None, None, None
+        (render, target, partials), (rows, padded) = ctx.saved_tensors, ctx.grid
+        windowed, v_render = render.new_empty(rows, 3, padded), render.new_empty(render.shape)
+        ctx.run(photometric.window_partials, partials, ctx.shape[1], windowed, grid=ctx.grid)
+        arguments = (render, target, windowed, ctx.ssim_weight, v_outputs[0].view(1), v_render)
+        ctx.run(photometric.pixel_gradients, *arguments, grid=render.shape)
+        return None, v_render.view(ctx.shape), None, None
 
 
 class KernelRasteriser(ABC):
@@ -78,8 +94,13 @@ class KernelRasteriser(ABC):
     device: torch.device
 
     @abstractmethod
-    def run(self, function: Callable[..., None], *tensors: Tensor) -> None:
-        """Run a kernel whose `prange` loop is over the rows of the first tensor."""
+    def run(
+        self, kernel: Callable[..., None], *arguments: Any, grid: tuple[int, int] | None = None
+    ) -> None:
+        """`grid` is the length of its `prange` loop and of its longest `across` loop.
+
+        A kernel that only loops over the rows of its first argument needs none.
+        """
 
     @abstractmethod
     def composite(
@@ -89,7 +110,7 @@ class KernelRasteriser(ABC):
         boxes: Tensor,  # [N, 4]
         camera: Camera,
         banded: bool,  # count only the light absorbed within SURFACE_BAND; has no gradient
-    ) -> Tensor:  # [4, H, W]
+    ) -> tuple[Tensor, Tensor]:  # premultiplied colour [3, H, W] and alpha [1, H, W]
         ...
 
     def __call__(
@@ -113,12 +134,10 @@ class KernelRasteriser(ABC):
         return torch.where(absorbed > float(high - low) / 2, rendering.image[0] / absorbed, 0)
 
     def _draw(self, g: Gaussians, camera: Camera, colours: Any, banded: bool) -> Rendering:
-        view = torch.from_numpy(projection.packed(camera)).to(self.device)
-        scales, opacities = g.log_scales.exp(), g.opacity_logits.sigmoid()
-        projected: Any = Project.apply(g.means, g.quats, scales, opacities.detach(), view, self.run)
-        means2d, conics, depths, boxes = projected
-        if colours is None:
-            colours = Shade.apply(g.means, g.sh_dc, g.sh_rest, depths, view, self.run)
-        gaussians2d = torch.cat([means2d, conics, opacities[:, None], colours], dim=1)
-        canvas = self.composite(gaussians2d, depths, boxes, camera, banded)
-        return Rendering(canvas[:3], canvas[3:], means2d, depths > 0)
+        sh_dc = g.sh_dc if colours is None else colours
+        parameters = (g.means, g.log_scales, g.quats, g.opacity_logits, sh_dc, g.sh_rest)
+        view = projection.packed(camera)
+        projected: Any = Project.apply(self.run, view, colours is None, *parameters)
+        gaussians2d, depths, boxes = projected
+        image, alpha = self.composite(gaussians2d, depths, boxes, camera, banded)
+        return Rendering(image, alpha, gaussians2d, depths > 0)

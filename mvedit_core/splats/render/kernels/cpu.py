@@ -7,8 +7,6 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor
 
 from ....capture.camera import Camera
@@ -20,8 +18,16 @@ from .jit import cpu_kernel
 compiled = cache(cpu_kernel)
 
 
+def _for_numba(argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return argument.detach().contiguous().numpy()
+    if isinstance(argument, tuple):
+        return tuple(np.array(argument, np.float32))
+    return np.float32(argument) if isinstance(argument, float) else argument
+
+
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return [_for_numba(tensor) for tensor in tensors]
 
 
 class _Composite(torch.autograd.Function):
@@ -33,7 +39,7 @@ class _Composite(torch.autograd.Function):
         boxes: Tensor,  # [N, 4]
         camera: Camera,
         banded: bool,
-    ) -> Tensor:  # [4, H, W]
+    ) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
         columns, rows = -(-camera.width // TILE), -(-camera.height // TILE)
         # Positive floats sort as their bits do, and sorting keys is faster than an argsort.
         visible = np.flatnonzero(depths.numpy())
@@ -41,22 +47,17 @@ class _Composite(torch.autograd.Function):
         order = np.sort(keys).astype(np.int32)
         starts, members = compositing.bin_gaussians(boxes.numpy(), order, columns, rows)
         ctx.bins = boxes.numpy(), starts, members, columns, numba.get_num_threads()
-        canvas = torch.zeros(rows * columns, 4, TILE, TILE)
-        compositing.composite(*_arrays(gaussians2d), *ctx.bins, banded, canvas.numpy())
-        ctx.save_for_backward(gaussians2d, canvas)
-        image = rearrange(canvas, "(rows columns) c h w -> c (rows h) (columns w)", rows=rows)
-        return image[:, : camera.height, : camera.width].clone()
+        image, alpha = (torch.empty(c, camera.height, camera.width) for c in (3, 1))
+        compositing.composite(*_arrays(gaussians2d), *ctx.bins, banded, *_arrays(image, alpha))
+        ctx.save_for_backward(gaussians2d, image, alpha)
+        return image, alpha
 
     @staticmethod
     def backward(ctx: Any, *v_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (gaussians2d, canvas), (v_image,), members = ctx.saved_tensors, v_outputs, ctx.bins[2]
-        v_image = F.pad(v_image, (0, -v_image.shape[2] % TILE, 0, -v_image.shape[1] % TILE))
-        v_canvas = rearrange(
-            v_image, "c (rows h) (columns w) -> (rows columns) c h w", h=TILE, w=TILE
-        )
+        (gaussians2d, *outputs), members = ctx.saved_tensors, ctx.bins[2]
         v_pairs, v_gaussians2d = torch.zeros(len(members), 9), torch.zeros(gaussians2d.shape)
-        gradients = _arrays(v_canvas, (canvas * v_canvas).sum(1), v_pairs)
-        compositing.composite_backward(*_arrays(gaussians2d), *ctx.bins, *gradients)
+        arrays = _arrays(*outputs, *v_outputs, v_pairs)
+        compositing.composite_backward(*_arrays(gaussians2d), *ctx.bins, *arrays)
         compositing.sum_pairs(members, *_arrays(v_pairs, v_gaussians2d))
         return v_gaussians2d, None, None, None, None
 
@@ -65,8 +66,10 @@ class CpuRasteriser(KernelRasteriser):
     name = "Numba on the CPU"
     device = torch.device("cpu")
 
-    def run(self, function: Callable[..., None], *tensors: Tensor) -> None:
-        compiled(function)(*_arrays(*tensors))
+    def run(
+        self, kernel: Callable[..., None], *arguments: Any, grid: tuple[int, int] | None = None
+    ) -> None:
+        compiled(kernel)(*map(_for_numba, arguments))
 
     def composite(self, *arguments: Any, **named: Any) -> Any:
         return _Composite.apply(*arguments, **named)

@@ -1,6 +1,6 @@
 """Front-to-back alpha compositing in tiles, eight pixels of a row at a time.
 
-A canvas is [tiles, 4, TILE, TILE]: premultiplied colour, then alpha.
+A tile's canvas is [4, TILE, TILE]: premultiplied colour, then alpha.
 """
 
 import math
@@ -8,10 +8,9 @@ import math
 import numpy as np
 from numba import prange
 
-from .gaussians2d import MAX_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
+from .gaussians2d import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
 from .jit import cpu_kernel, inline
 from .lanes import WIDTH, Lanes, exp2, filled, if_above, load, ramp, store, total
-from .projection import MIN_ALPHA
 
 TILE = 32
 _AREA = TILE * TILE
@@ -109,9 +108,8 @@ def _paint_tile(
     x: int,
     y: int,
     banded: bool,
-    canvas: np.ndarray,  # [4, TILE, TILE]
-) -> None:
-    transmittance = np.ones(_AREA, np.float32)
+) -> np.ndarray:  # [4, TILE, TILE]
+    canvas, transmittance = np.zeros((4, TILE, TILE), np.float32), np.ones(_AREA, np.float32)
     for pair in range(len(members)):
         if _is_opaque(transmittance, pair):
             break
@@ -137,6 +135,38 @@ def _paint_tile(
                 store(canvas, at + 2 * _AREA, load(canvas, at + 2 * _AREA) + weight * blue)
                 store(canvas, at + 3 * _AREA, load(canvas, at + 3 * _AREA) + weight)
                 dy = dy + 1.0
+    return canvas
+
+
+@inline
+def _write_tile(
+    canvas: np.ndarray,  # [4, TILE, TILE]
+    x: int,
+    y: int,
+    image: np.ndarray,  # [3, H, W] out
+    alpha: np.ndarray,  # [1, H, W] out
+) -> None:
+    for channel in range(4):
+        plane = image[channel] if channel < 3 else alpha[0]
+        for line in range(min(TILE, plane.shape[0] - y)):
+            for column in range(min(TILE, plane.shape[1] - x)):
+                plane[y + line, np.uint64(x + column)] = canvas[channel, line, column]
+
+
+@inline
+def _read_tile(
+    image: np.ndarray,  # [3, H, W]
+    alpha: np.ndarray,  # [1, H, W]
+    x: int,
+    y: int,
+) -> np.ndarray:  # [4, TILE, TILE], 0 beyond the image's edge
+    canvas = np.zeros((4, TILE, TILE), np.float32)
+    for channel in range(4):
+        plane = image[channel] if channel < 3 else alpha[0]
+        for line in range(min(TILE, plane.shape[0] - y)):
+            for column in range(min(TILE, plane.shape[1] - x)):
+                canvas[channel, line, column] = plane[y + line, np.uint64(x + column)]
+    return canvas
 
 
 @cpu_kernel
@@ -148,13 +178,16 @@ def composite(
     columns: int,
     workers: int,
     banded: bool,  # count only the light that is absorbed within SURFACE_BAND
-    canvas: np.ndarray,  # [tiles, 4, TILE, TILE] out, zeroed
+    image: np.ndarray,  # [3, H, W] out
+    alpha: np.ndarray,  # [1, H, W] out
 ) -> None:
     for worker in prange(workers):
-        for tile in range(np.int64(worker), len(canvas), workers):  # interleaved, to share the load
+        # Interleaved, to share the load.
+        for tile in range(np.int64(worker), len(starts) - 1, workers):
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
-            _paint_tile(gaussians2d, boxes, members[own], x, y, banded, canvas[tile])
+            canvas = _paint_tile(gaussians2d, boxes, members[own], x, y, banded)
+            _write_tile(canvas, x, y, image, alpha)
 
 
 @inline
@@ -164,12 +197,14 @@ def _tile_backward(
     members: np.ndarray,  # [the tile's pairs]
     x: int,
     y: int,
+    canvas: np.ndarray,  # [4, TILE, TILE]
     v_canvas: np.ndarray,  # [4, TILE, TILE]
-    behind: np.ndarray,  # [TILE, TILE]
     v_pairs: np.ndarray,  # [the tile's pairs, 9]
 ) -> None:
     """Walks front to back too. `behind` is what the 2D Gaussians still to come add to the loss."""
-    transmittance = np.ones(_AREA, np.float32)
+    transmittance, behind = np.ones(_AREA, np.float32), np.zeros(_AREA, np.float32)
+    for at in range(0, 4 * _AREA, WIDTH):
+        store(behind, at % _AREA, load(behind, at % _AREA) + load(canvas, at) * load(v_canvas, at))
     for pair in range(len(members)):
         if _is_opaque(transmittance, pair):
             break
@@ -226,17 +261,18 @@ def composite_backward(
     members: np.ndarray,  # [pairs]
     columns: int,
     workers: int,
-    v_canvas: np.ndarray,  # [tiles, 4, TILE, TILE]
-    behind: np.ndarray,  # [tiles, TILE, TILE]: canvas . v_canvas; used up
+    image: np.ndarray,  # [3, H, W]
+    alpha: np.ndarray,  # [1, H, W]
+    v_image: np.ndarray,  # [3, H, W]
+    v_alpha: np.ndarray,  # [1, H, W]
     v_pairs: np.ndarray,  # [pairs, 9] out, zeroed
 ) -> None:
     for worker in prange(workers):
-        for tile in range(np.int64(worker), len(v_canvas), workers):
+        for tile in range(np.int64(worker), len(starts) - 1, workers):
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
-            _tile_backward(
-                gaussians2d, boxes, members[own], x, y, v_canvas[tile], behind[tile], v_pairs[own]
-            )
+            canvas, v_canvas = _read_tile(image, alpha, x, y), _read_tile(v_image, v_alpha, x, y)
+            _tile_backward(gaussians2d, boxes, members[own], x, y, canvas, v_canvas, v_pairs[own])
 
 
 @cpu_kernel

@@ -6,10 +6,10 @@ packages that compile at run time each fit only one CUDA version, and replace to
 
 import ctypes
 import re
+import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import byref, c_bool, c_char_p, c_int, c_int64, c_void_p
+import threading
+from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ import torch
 from torch import Tensor
 
 PTX = Path(__file__).with_name("ptx")
-Argument = Tensor | int | bool
+Argument = Tensor | int | bool | float | tuple[float, ...]
+_SLOT = 8  # bytes for each of a kernel's parameters
+_SCALARS = {"int": "q", "bool": "?7x", "float": "f4x"}  # as `struct` packs them into a slot
 
 
 @cache
@@ -41,59 +43,92 @@ def _context(index: int) -> c_void_p:
     return context
 
 
-@contextmanager
-def _current(index: int) -> Iterator[None]:
-    """A context is current for one thread, and autograd runs backward passes on its own."""
-    _call("cuCtxPushCurrent_v2", _context(index))
-    try:
-        yield
-    finally:
-        _call("cuCtxPopCurrent_v2", byref(c_void_p()))
-
-
-@cache
-def _kernel(name: str, index: int) -> tuple[c_void_p, list[str]]:
-    """The function and its arguments' types. The driver compiles it once, and keeps it on disk."""
-    text = (PTX / f"{name}.ptx").read_text()
-    _call("cuModuleLoadData", byref(module := c_void_p()), text.encode())
-    _call("cuModuleGetFunction", byref(function := c_void_p()), module, name.encode())
-    return function, re.findall("// arguments: (.*)", text)[0].split()
-
-
 def _type_of(argument: Argument) -> str:
     if isinstance(argument, Tensor):
         return f"{str(argument.dtype).removeprefix('torch.')}[{argument.ndim}]"
-    return type(argument).__name__
+    return f"floats({len(argument)})" if isinstance(argument, tuple) else type(argument).__name__
 
 
-def _parameters(argument: Argument) -> list[Any]:
-    """As Numba passes it. An array starts with two pointers that a kernel does not use."""
-    if not isinstance(argument, Tensor):
-        return [c_bool(argument) if isinstance(argument, bool) else c_int64(argument)]
-    size = argument.element_size()
-    strides = [stride * size for stride in argument.stride()]
-    fields = (0, 0, argument.numel(), size, argument.data_ptr(), *argument.shape, *strides)
-    return [c_int64(field) for field in fields]
+class _Kernel:
+    """A loaded kernel, with the memory that its parameters are packed into for each launch.
+
+    Its card's context must be current. The driver compiles the PTX once, and keeps that on disk.
+    """
+
+    def __init__(self, name: str) -> None:
+        text = (PTX / f"{name}.ptx").read_text()
+        _call("cuModuleLoadData", byref(module := c_void_p()), text.encode())
+        _call("cuModuleGetFunction", byref(function := c_void_p()), module, name.encode())
+        self.name, self.function = name, function
+        self.types: list[str] = re.findall("// arguments: (.*)", text)[0].split()
+        # For each argument: a tensor's dtype and number of dimensions, or else its Python type.
+        self.expected: list[object] = []
+        layout = "="
+        for kind in self.types:
+            if array := re.fullmatch(r"(\w+)\[(\d)\]", kind):
+                self.expected.append((getattr(torch, array[1]), int(array[2])))
+                # As Numba passes it: two pointers that a kernel does not use, the number of
+                # elements, their size, their address, the shape and the strides.
+                layout += f"16x{3 + 2 * int(array[2])}q"
+            elif floats := re.fullmatch(r"floats\((\d+)\)", kind):
+                self.expected.append("tuple")
+                layout += _SCALARS["float"] * int(floats[1])
+            else:
+                self.expected.append(kind)
+                layout += _SCALARS[kind]
+        self.layout = struct.Struct(layout)
+        slots = self.layout.size // _SLOT
+        self.memory = (ctypes.c_int64 * slots)()
+        start = ctypes.addressof(self.memory)
+        self.pointers = (c_void_p * slots)(*range(start, start + self.layout.size, _SLOT))
+        self.lock = threading.Lock()
+
+    def values(self, arguments: list[Any], device: torch.device) -> list[Any]:
+        """A kernel sees only addresses, so it would read a wrong tensor without complaint."""
+        values, given = [], []
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                if argument.device != device:
+                    raise TypeError(f"The kernel {self.name} was given tensors on several devices.")
+                shape, size = argument.shape, argument.element_size()
+                given.append((argument.dtype, len(shape)))
+                values += (argument.numel(), size, argument.data_ptr(), *shape)
+                for stride in argument.stride():
+                    values.append(stride * size)
+            else:
+                given.append(type(argument).__name__)
+                values += argument if isinstance(argument, tuple) else (argument,)
+        if given != self.expected:
+            types = [_type_of(argument) for argument in arguments]
+            raise TypeError(f"The kernel {self.name} takes {self.types}, and was given {types}.")
+        return values
+
+
+@cache
+def _kernel(name: str, index: int) -> _Kernel:
+    return _Kernel(name)
 
 
 def _place_of(tensor: Tensor) -> tuple[int, int]:
-    """Its card's number, and the stream that torch is using there."""
-    return tensor.device.index, torch.cuda.current_stream(tensor.device).cuda_stream
+    """Its card's number, and the stream that torch is using there, as Triton finds it."""
+    index = tensor.get_device()
+    return index, torch._C._cuda_getCurrentRawStream(index)
 
 
-def launch(name: str, blocks: tuple[int, int], threads: int, *arguments: Argument) -> None:
+def launch(
+    name: str, blocks: tuple[int, int], threads: tuple[int, int], first: Tensor, *more: Argument
+) -> None:
     """On torch's own memory and stream. Tensors that the kernel writes must be contiguous."""
-    arguments = tuple(x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
-    tensors = [x for x in arguments if isinstance(x, Tensor)]
-    index, stream = _place_of(tensors[0])
-    with _current(index):
-        function, expected = _kernel(name, index)
-        # A kernel sees only addresses, so it would read a wrong tensor without complaint.
-        if (given := [_type_of(x) for x in arguments]) != expected:
-            raise TypeError(f"The kernel {name} takes {expected}, and was given {given}.")
-        if any(x.device != tensors[0].device for x in tensors):
-            raise TypeError(f"The tensors for the kernel {name} are on different devices.")
-        values = [value for argument in arguments for value in _parameters(argument)]
-        pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        shape = (*blocks, 1, threads, 1, 1)
-        _call("cuLaunchKernel", function, *shape, 0, c_void_p(stream), pointers, None)
+    arguments = [x.contiguous() if isinstance(x, Tensor) else x for x in (first, *more)]
+    index, stream = _place_of(first)
+    # A context is current for one thread, and autograd runs backward passes on its own.
+    _call("cuCtxPushCurrent_v2", _context(index))
+    try:
+        kernel = _kernel(name, index)
+        values, shape = kernel.values(arguments, first.device), (*blocks, 1, *threads, 1, 0)
+        with kernel.lock:  # the driver has copied the parameters when it returns
+            kernel.layout.pack_into(kernel.memory, 0, *values)
+            where = c_void_p(stream)
+            _call("cuLaunchKernel", kernel.function, *shape, where, kernel.pointers, None)
+    finally:
+        _call("cuCtxPopCurrent_v2", byref(c_void_p()))

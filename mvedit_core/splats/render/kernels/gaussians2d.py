@@ -7,11 +7,13 @@ import numpy as np
 
 from .jit import inline
 
-MAX_ALPHA = np.float32(0.999)
+MIN_ALPHA, MAX_ALPHA = np.float32(1 / 255), np.float32(0.999)
 MIN_TRANSMITTANCE = np.float32(1e-4)
 # The transmittances between which a pixel is taken to meet its surface.
 SURFACE_BAND = (np.float32(0.45), np.float32(0.8))
-WARP, TILE_WIDTH, TILE_HEIGHT = 32, 16, 8  # on a GPU, the threads of one warp paint one tile
+# On a GPU. A tile's list of 2D Gaussians is cut into batches of as many as the tile has pixels.
+WARP, TILE_WIDTH, TILE_HEIGHT = 32, 16, 8
+BATCH = TILE_WIDTH * TILE_HEIGHT
 
 
 @inline

@@ -4,35 +4,49 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ....capture.camera import Camera
 from .autograd import KernelRasteriser
 from .driver import launch
-from .gaussians2d import TILE_HEIGHT, TILE_WIDTH, WARP
+from .gaussians2d import BATCH, TILE_HEIGHT, TILE_WIDTH, WARP
 
 _THREADS = 128
 
 
-def _for_each_row(kernel: str, *arguments: Any) -> None:
-    if count := len(arguments[0]):
-        launch(kernel, (-(-count // _THREADS), 1), _THREADS, *arguments)
+def _for_each(kernel: str, rows: int, columns: int, *arguments: Any) -> None:
+    """With a thread for each row and column. Neighbouring threads get neighbouring columns."""
+    if rows and columns:
+        wide = min(columns, _THREADS)
+        high = _THREADS // wide
+        launch(kernel, (-(-rows // high), -(-columns // wide)), (wide, high), *arguments)
 
 
-def _bins(depths: Tensor, boxes: Tensor, columns: int, rows: int) -> tuple[Tensor, Tensor]:
-    """Tile t holds the 2D Gaussians `members[starts[t]:starts[t + 1]]`, nearest first."""
-    visible = depths.nonzero()[:, 0]
-    order = visible[depths[visible].argsort(stable=True)]
-    boxes, tile = boxes[order], boxes.new_tensor([TILE_WIDTH, TILE_HEIGHT])
-    first = boxes[:, :2] // tile
-    spans = torch.cat([first, (boxes[:, 2:] - 1) // tile + 1 - first], dim=1)
-    ends = (spans[:, 2] * spans[:, 3]).cumsum(0)
-    tiles, members = boxes.new_empty(2, int(ends[-1]) if len(ends) else 0)
-    _for_each_row("list_pairs", order, spans, ends, columns, tiles, members)
+def _bins(
+    gaussians2d: Tensor,  # [N, 9]
+    depths: Tensor,  # [N]
+    boxes: Tensor,  # [N, 4]
+    columns: int,
+    rows: int,
+) -> tuple[Tensor, Tensor]:  # [tiles + 1], [pairs]
+    """Tile t holds the 2D Gaussians `members[starts[t]:starts[t + 1]]`, nearest first.
+
+    One sort by depth and one by tile move fewer bytes than a sort of the pairs by both.
+    """
+    count, tile_count = depths.shape[0], columns * rows
+    sorted_depths, order = depths.sort(stable=True)
+    counts = torch.empty_like(order)
+    _for_each("count_tiles", count, 1, order, sorted_depths, boxes, counts)
+    ends = counts.cumsum(0)
+    pairs = int(ends[-1]) if count else 0  # the one wait for the card
+    tiles, members = boxes.new_empty(pairs), boxes.new_empty(pairs)
+    arguments = (gaussians2d, boxes, order, ends, columns, tile_count, tiles, members)
+    _for_each("list_pairs", pairs, 1, *arguments)
+    if tile_count < 2**15 - 1:  # a radix sort takes a pass for each byte
+        tiles = tiles.short()
     tiles, by_tile = tiles.sort(stable=True)
-    numbers = torch.arange(columns * rows + 1, dtype=tiles.dtype, device=tiles.device)
-    return torch.searchsorted(tiles, numbers), members[by_tile]
+    numbers = torch.arange(tile_count + 1, dtype=tiles.dtype, device=tiles.device)
+    return torch.searchsorted(tiles, numbers), members.index_select(0, by_tile)
 
 
 class _Composite(torch.autograd.Function):
@@ -44,20 +58,24 @@ class _Composite(torch.autograd.Function):
         boxes: Tensor,  # [N, 4]
         camera: Camera,
         banded: bool,
-    ) -> Tensor:  # [4, H, W]
-        columns, rows = ctx.tiles = -(-camera.width // TILE_WIDTH), -(-camera.height // TILE_HEIGHT)
-        bins = _bins(depths, boxes, columns, rows)
-        canvas = gaussians2d.new_empty(4, rows * TILE_HEIGHT, columns * TILE_WIDTH)
-        launch("composite", ctx.tiles, WARP, gaussians2d, *bins, banded, canvas)
-        ctx.save_for_backward(gaussians2d, *bins, canvas)
-        return canvas[:, : camera.height, : camera.width].clone()
+    ) -> tuple[Tensor, Tensor]:  # [3, H, W], [1, H, W]
+        columns, rows = -(-camera.width // TILE_WIDTH), -(-camera.height // TILE_HEIGHT)
+        starts, members = _bins(gaussians2d, depths, boxes, columns, rows)
+        slots = members.shape[0] // BATCH + columns * rows
+        batches, states = boxes.new_zeros(slots, 4), gaussians2d.new_empty(slots, 5, BATCH)
+        image, alpha = (gaussians2d.new_empty(c, camera.height, camera.width) for c in (3, 1))
+        outputs = (batches, states, image, alpha)
+        arguments = (gaussians2d, starts, members, banded, *outputs)
+        launch("composite", (columns, rows), (BATCH, 1), *arguments)
+        ctx.save_for_backward(gaussians2d, members, *outputs)
+        return image, alpha
 
     @staticmethod
     def backward(ctx: Any, *v_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (v_image,), v_gaussians2d = v_outputs, torch.zeros_like(ctx.saved_tensors[0])
-        padding = (0, -v_image.shape[2] % TILE_WIDTH, 0, -v_image.shape[1] % TILE_HEIGHT)
-        arguments = (*ctx.saved_tensors, F.pad(v_image, padding), v_gaussians2d)
-        launch("composite_backward", ctx.tiles, WARP, *arguments)
+        gaussians2d, members, batches, *outputs = ctx.saved_tensors
+        v_gaussians2d = torch.zeros_like(gaussians2d)
+        arguments = (gaussians2d, members, batches, *outputs, *v_outputs, v_gaussians2d)
+        launch("composite_backward", (batches.shape[0], 1), (WARP, 1), *arguments)
         return v_gaussians2d, None, None, None, None
 
 
@@ -67,8 +85,10 @@ class GpuRasteriser(KernelRasteriser):
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def run(self, function: Callable[..., None], *tensors: Tensor) -> None:
-        _for_each_row(function.__name__, *tensors)
+    def run(
+        self, kernel: Callable[..., None], *arguments: Any, grid: tuple[int, int] | None = None
+    ) -> None:
+        _for_each(kernel.__name__, *(grid or (arguments[0].shape[0], 1)), *arguments)
 
     def composite(self, *arguments: Any, **named: Any) -> Any:
         return _Composite.apply(*arguments, **named)

@@ -15,6 +15,10 @@ from numba.extending import register_jitable
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _TAG = zlib.crc32(__name__.encode() + _SOURCES)
 
+# A kernel for both devices loops over rows with `prange`, and may loop along a row with `across`.
+# A CPU shares the rows among its cores and vectorises along them. A GPU has a thread for each pair.
+across = range
+
 
 def prepared(function: Callable[..., Any], **names: Any) -> Callable[..., Any]:
     """A copy whose float literals are float32, and in which `names` replace globals.
@@ -43,4 +47,4 @@ def cpu_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and keep on disk. `prange` loops run on all cores."""
     parallel = "prange" in function.__code__.co_names
     options = {"cache": True, "nogil": True, "parallel": parallel, "error_model": "numpy"}
-    return numba.njit(prepared(function), **options)
+    return numba.njit(prepared(function), fastmath={"contract"}, **options)

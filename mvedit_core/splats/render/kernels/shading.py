@@ -4,12 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from ...gaussians import SH_C0
 from .jit import inline
-from .projection import EYE
-from .vectors import Vector, dot, mix, put, row, times
+from .vectors import Vector, dot, mix, put, times
 
 # The constant factor of each basis function after the first, with 3DGS's signs.
 _EXACT = (
@@ -60,48 +58,54 @@ def _direction(mean: Vector, eye: Vector) -> tuple[Vector, float]:
     return times(offset, (inverse, inverse, inverse)), inverse
 
 
+@inline
 def shade(
-    means: np.ndarray,  # [N, 3]
-    sh_dc: np.ndarray,  # [N, 3]
+    mean: Vector,
+    eye: Vector,
+    sh_dc: Vector,
     sh_rest: np.ndarray,  # [N, K - 1, 3]
-    depths: np.ndarray,  # [N]
-    camera: np.ndarray,  # [6, 4]
-    colours: np.ndarray,  # [N, 3] out, zeroed
-) -> None:
-    for i in prange(len(means)):
-        if depths[i] == 0.0:
-            continue
-        x, y, z = _direction(row(means, i), row(camera, EYE))[0]
-        basis = _polynomials(x, y, z)
-        r, g, b = mix(_C0, row(sh_dc, i), 0.5, (1.0, 1.0, 1.0))
-        for k in range(sh_rest.shape[1]):
+    i: int,
+) -> Vector:
+    r, g, b = mix(_C0, sh_dc, 0.5, (1.0, 1.0, 1.0))
+    x, y, z = _direction(mean, eye)[0]
+    basis = _polynomials(x, y, z)
+    for k in range(
+        len(basis)
+    ):  # a loop of fixed length is unrolled, and `basis` stays in registers
+        if k < sh_rest.shape[1]:
             weight = _FACTORS[k] * basis[k]
             r = r + weight * sh_rest[i, k, 0]
             g = g + weight * sh_rest[i, k, 1]
             b = b + weight * sh_rest[i, k, 2]
-        put(colours, i, (max(r, 0.0), max(g, 0.0), max(b, 0.0)))
+    return max(r, 0.0), max(g, 0.0), max(b, 0.0)
 
 
+@inline
 def shade_backward(
-    means: np.ndarray,  # [N, 3]
+    mean: Vector,
+    eye: Vector,
     sh_rest: np.ndarray,  # [N, K - 1, 3]
-    depths: np.ndarray,  # [N]
-    camera: np.ndarray,  # [6, 4]
-    v_colours: np.ndarray,  # [N, 3], zero where the colour was clamped
-    v_means: np.ndarray,  # [N, 3] out, zeroed
-    v_sh_rest: np.ndarray,  # [N, K - 1, 3] out, zeroed
-) -> None:
-    for i in prange(len(means)):
-        if depths[i] == 0.0:
-            continue
-        (x, y, z), inverse = _direction(row(means, i), row(camera, EYE))
-        basis, gradients = _polynomials(x, y, z), _polynomial_gradients(x, y, z)
-        v_direction = (0.0, 0.0, 0.0)
-        for k in range(sh_rest.shape[1]):
-            v_basis = 0.0
-            for channel in range(3):
-                v_sh_rest[i, k, channel] = _FACTORS[k] * basis[k] * v_colours[i, channel]
-                v_basis = v_basis + sh_rest[i, k, channel] * v_colours[i, channel]
-            v_direction = mix(1.0, v_direction, _FACTORS[k] * v_basis, gradients[k])
-        along = dot(v_direction, (x, y, z))
-        put(v_means, i, mix(inverse, v_direction, -inverse * along, (x, y, z)))
+    i: int,
+    colour: Vector,
+    v_colour: Vector,
+    v_sh_dc: np.ndarray,  # [N, 3] out
+    v_sh_rest: np.ndarray,  # [N, K - 1, 3] out
+) -> Vector:
+    """Returns the gradient of the mean."""
+    v_unclamped = (
+        v_colour[0] if colour[0] > 0.0 else 0.0,
+        v_colour[1] if colour[1] > 0.0 else 0.0,
+        v_colour[2] if colour[2] > 0.0 else 0.0,
+    )
+    put(v_sh_dc, i, times(v_unclamped, (_C0, _C0, _C0)))
+    (x, y, z), inverse = _direction(mean, eye)
+    basis, gradients = _polynomials(x, y, z), _polynomial_gradients(x, y, z)
+    v_direction = (0.0, 0.0, 0.0)
+    for k in range(sh_rest.shape[1]):
+        v_basis = 0.0
+        for channel in range(3):
+            v_sh_rest[i, k, channel] = _FACTORS[k] * basis[k] * v_unclamped[channel]
+            v_basis = v_basis + sh_rest[i, k, channel] * v_unclamped[channel]
+        v_direction = mix(1.0, v_direction, _FACTORS[k] * v_basis, gradients[k])
+    along = dot(v_direction, (x, y, z))
+    return mix(inverse, v_direction, -inverse * along, (x, y, z))

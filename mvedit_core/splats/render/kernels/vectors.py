@@ -10,8 +10,13 @@ Vector = tuple[float, float, float]
 
 
 @inline
-def row(array: np.ndarray, i: int) -> Vector:  # [N, 3 or more]
-    return array[i, 0], array[i, 1], array[i, 2]
+def three(array: np.ndarray, i: int, first: int) -> Vector:  # [N, first + 3 or more]
+    return array[i, first], array[i, first + 1], array[i, first + 2]
+
+
+@inline
+def row(array: np.ndarray, i: int) -> Vector:  # [N, 3]
+    return three(array, i, 0)
 
 
 @inline
