@@ -14,7 +14,12 @@ from mvedit_core.imaging.operations import psnr
 from mvedit_core.splats.optim.loop import LEARNING_RATES
 from mvedit_core.splats.optim.optimiser import SplatOptimiser
 from mvedit_core.splats.render.interface import Rasteriser
-from mvedit_core.splats.render.rasterisers import choose_rasteriser, own_rasteriser
+from mvedit_core.splats.render.rasterisers import (
+    GsplatRasteriser,
+    gsplat_is_built,
+    own_rasteriser,
+    why_not_gsplat,
+)
 
 
 def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
@@ -50,10 +55,12 @@ def measure(rasteriser: Rasteriser, count: int, size: int) -> torch.Tensor:
 
 def main(size: int = 512) -> None:
     host = Host()
-    rasterisers = {each.name: each for each in (own_rasteriser(host), choose_rasteriser(host))}
+    rasterisers: list[Rasteriser] = [own_rasteriser(host)]
+    if host.device.type == "cuda" and gsplat_is_built() and not why_not_gsplat(host.device):
+        rasterisers.append(GsplatRasteriser(host.device))
     row("Rasteriser", "Gaussians", "Forward, ms", "And backward", "Adam", "Ratio", "Peak, GB")
     for count in (200_000, 1_000_000, 3_000_000):
-        ours, *others = (measure(each, count, size) for each in rasterisers.values())
+        ours, *others = (measure(each, count, size) for each in rasterisers)
         for other in others:
             print(f"The renders agree to {psnr((ours - other) ** 2):.1f} dB.")
 

@@ -26,6 +26,7 @@ from mvedit_core.splats.render.rasterisers import (
     choose_rasteriser,
     explain_rasteriser,
     why_not,
+    why_not_gsplat,
 )
 
 CARDS = itertools.count(10)  # the choice is remembered for each card
@@ -212,7 +213,8 @@ def test_gpu_rasterisers_agree_with_the_cpu_kernels(kind):
     if kind is GsplatRasteriser and not rasterisers.gsplat_is_built():
         pytest.skip("gsplat is not built")
     rasteriser = kind(torch.device("cuda"))
-    assert why_not(lambda: rasteriser, rasterisers._probe) is None
+    is_ours = kind is GpuRasteriser
+    assert not (why_not(lambda: rasteriser) if is_ours else why_not_gsplat(rasteriser.device))
     gaussians, camera = twin.random_gaussians(2000, degree=3), twin.tilted_camera(200, 150)
     ours, our_gradients = values_and_gradients(canvas_of(CpuRasteriser(), camera), gaussians)
     theirs, their_gradients = values_and_gradients(canvas_of(rasteriser, camera), gaussians)

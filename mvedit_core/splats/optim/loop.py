@@ -49,6 +49,10 @@ class Schedule:
     downscale: Callable[[float], int] = lambda done: 1
 
 
+def _scaled_down(layer: Tensor, size: torch.Size) -> Tensor:  # [C, H, W] -> [C, *size]
+    return F.interpolate(layer[None], size, mode="bilinear", antialias=True)[0]
+
+
 def against_target(
     rendering: Rendering, view: View, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:  # render and target, [3, H, W]
@@ -57,15 +61,10 @@ def against_target(
     If the rendering is smaller than the view, the view is scaled down to it.
     """
     image, stored = rendering.image, view.read_bytes()
-    layers = Layers.from_bytes(
-        {n: stored[n].to(image.device) for n in _TARGET_LAYERS if n in stored}
-    )
+    needed = {name: stored[name].to(image.device) for name in _TARGET_LAYERS if name in stored}
+    layers = Layers.from_bytes(needed)
     if layers.image.shape != image.shape:
-        layers = layers.map(
-            lambda layer: F.interpolate(
-                layer[None], image.shape[1:], mode="bilinear", antialias=True
-            )[0]
-        )
+        layers = layers.map(lambda layer: _scaled_down(layer, image.shape[1:]))
     target, weight = layers.image, layers.training_weight
     if layers.alpha is not None:
         # A background that keeps changing cannot be painted into the splat.

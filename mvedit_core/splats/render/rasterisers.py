@@ -118,6 +118,11 @@ def why_not(
     return None if agree else "its test image or gradients differ from the CPU's"
 
 
+def why_not_gsplat(device: torch.device) -> str | None:
+    """If gsplat is not built, this compiles it."""
+    return why_not(lambda: GsplatRasteriser(device), _probe)
+
+
 def _extensions_folder() -> Path:
     """Where torch builds. Its own function imports setuptools, and that can fail."""
     from torch._appdirs import user_cache_dir
@@ -173,7 +178,7 @@ def _best(device: torch.device, wanted: str) -> Choice:
             raise MVEditError(describe_missing(["gsplat"]))
         if device.type != "cuda":
             raise MVEditError(f"{SETTING} asks for gsplat, which needs an NVIDIA card. Unset it.")
-        if reason := why_not(lambda: GsplatRasteriser(device), _probe):
+        if reason := why_not_gsplat(device):
             raise MVEditError(f"{SETTING} asks for gsplat, which cannot run ({reason}). Unset it.")
         return Choice(GsplatRasteriser(device), f"{SETTING} asks for it")
     rasteriser, reason = _builtin(device)
@@ -182,7 +187,7 @@ def _best(device: torch.device, wanted: str) -> Choice:
     if wanted == "auto":
         if not gsplat_is_built():
             reason += ", and gsplat is not built"
-        elif fault := why_not(lambda: GsplatRasteriser(device), _probe):
+        elif fault := why_not_gsplat(device):
             reason += f", and gsplat cannot run ({fault})"
         else:
             return Choice(GsplatRasteriser(device), f"{reason}, and gsplat passed its test")

@@ -47,6 +47,24 @@ def bin_gaussians(
 
 
 @inline
+def _gather(
+    gaussians2d: np.ndarray,  # [N, 9]
+    boxes: np.ndarray,  # [N, 4]
+    members: np.ndarray,  # [the tile's pairs]
+) -> tuple[np.ndarray, np.ndarray]:  # their rows of each
+    """With no branch in it, this loop hides the cache misses that would stall the painting."""
+    own2d = np.empty((len(members), 9), np.float32)
+    own_boxes = np.empty((len(members), 4), np.int32)
+    for pair in range(len(members)):
+        i = np.uint64(members[pair])
+        for k in range(9):
+            own2d[pair, k] = gaussians2d[i, k]
+        for k in range(4):
+            own_boxes[pair, k] = boxes[i, k]
+    return own2d, own_boxes
+
+
+@inline
 def _clip(boxes: np.ndarray, i: int, x: int, y: int) -> tuple[int, int, int, int]:  # [N, 4]
     """A 2D Gaussian's box inside the tile at (x, y), with its left edge on a whole vector."""
     left, top = max(boxes[i, 0] - x, 0) // WIDTH * WIDTH, max(boxes[i, 1] - y, 0)
@@ -102,18 +120,16 @@ def _is_opaque(transmittance: np.ndarray, passed: int) -> bool:  # [TILE * TILE]
 
 @inline
 def _paint_tile(
-    gaussians2d: np.ndarray,  # [N, 9]
-    boxes: np.ndarray,  # [N, 4]
-    members: np.ndarray,  # [the tile's pairs]
+    gaussians2d: np.ndarray,  # [the tile's pairs, 9]
+    boxes: np.ndarray,  # [the tile's pairs, 4]
     x: int,
     y: int,
     banded: bool,
 ) -> np.ndarray:  # [4, TILE, TILE]
     canvas, transmittance = np.zeros((4, TILE, TILE), np.float32), np.ones(_AREA, np.float32)
-    for pair in range(len(members)):
-        if _is_opaque(transmittance, pair):
+    for i in range(len(boxes)):
+        if _is_opaque(transmittance, i):
             break
-        i = members[pair]
         left, top, right, bottom = _clip(boxes, i, x, y)
         opacity = filled(gaussians2d[i, 5])
         red, green, blue = (
@@ -122,8 +138,10 @@ def _paint_tile(
             filled(gaussians2d[i, 8]),
         )
         for column in range(left, right, WIDTH):
-            exponent = _exponent(gaussians2d, i, ramp(x + column + 0.5 - gaussians2d[i, 0]))
-            dy = filled(y + top + 0.5 - gaussians2d[i, 1])
+            exponent = _exponent(
+                gaussians2d, i, ramp(np.float32(x + column) + 0.5 - gaussians2d[i, 0])
+            )
+            dy = filled(np.float32(y + top) + 0.5 - gaussians2d[i, 1])
             for line in range(top, bottom):
                 at = line * TILE + column
                 before = load(transmittance, at)
@@ -186,15 +204,15 @@ def composite(
         for tile in range(np.int64(worker), len(starts) - 1, workers):
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
-            canvas = _paint_tile(gaussians2d, boxes, members[own], x, y, banded)
+            own2d, own_boxes = _gather(gaussians2d, boxes, members[own])
+            canvas = _paint_tile(own2d, own_boxes, x, y, banded)
             _write_tile(canvas, x, y, image, alpha)
 
 
 @inline
 def _tile_backward(
-    gaussians2d: np.ndarray,  # [N, 9]
-    boxes: np.ndarray,  # [N, 4]
-    members: np.ndarray,  # [the tile's pairs]
+    gaussians2d: np.ndarray,  # [the tile's pairs, 9]
+    boxes: np.ndarray,  # [the tile's pairs, 4]
     x: int,
     y: int,
     canvas: np.ndarray,  # [4, TILE, TILE]
@@ -205,10 +223,9 @@ def _tile_backward(
     transmittance, behind = np.ones(_AREA, np.float32), np.zeros(_AREA, np.float32)
     for at in range(0, 4 * _AREA, WIDTH):
         store(behind, at % _AREA, load(behind, at % _AREA) + load(canvas, at) * load(v_canvas, at))
-    for pair in range(len(members)):
-        if _is_opaque(transmittance, pair):
+    for i in range(len(boxes)):
+        if _is_opaque(transmittance, i):
             break
-        i = members[pair]
         left, top, right, bottom = _clip(boxes, i, x, y)
         opacity = filled(gaussians2d[i, 5])
         red, green, blue = (
@@ -219,9 +236,9 @@ def _tile_backward(
         # Moments of the gradient by log alpha, over dx and dy.
         m = mx = my = mxx = mxy = myy = v_red = v_green = v_blue = filled(0.0)
         for column in range(left, right, WIDTH):
-            dx = ramp(x + column + 0.5 - gaussians2d[i, 0])
+            dx = ramp(np.float32(x + column) + 0.5 - gaussians2d[i, 0])
             exponent = _exponent(gaussians2d, i, dx)
-            dy = filled(y + top + 0.5 - gaussians2d[i, 1])
+            dy = filled(np.float32(y + top) + 0.5 - gaussians2d[i, 1])
             n = ny = filled(0.0)
             for line in range(top, bottom):
                 at = line * TILE + column
@@ -247,10 +264,10 @@ def _tile_backward(
             my, mxy = my + ny, mxy + ny * dx
         moments = total(m), total(mx), total(my), total(mxx), total(mxy), total(myy)
         for k, value in enumerate(shape_gradients(gaussians2d, i, moments)):
-            v_pairs[pair, k] = value
-        v_pairs[pair, 6] = total(v_red)
-        v_pairs[pair, 7] = total(v_green)
-        v_pairs[pair, 8] = total(v_blue)
+            v_pairs[i, k] = value
+        v_pairs[i, 6] = total(v_red)
+        v_pairs[i, 7] = total(v_green)
+        v_pairs[i, 8] = total(v_blue)
 
 
 @cpu_kernel
@@ -272,7 +289,8 @@ def composite_backward(
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
             canvas, v_canvas = _read_tile(image, alpha, x, y), _read_tile(v_image, v_alpha, x, y)
-            _tile_backward(gaussians2d, boxes, members[own], x, y, canvas, v_canvas, v_pairs[own])
+            own2d, own_boxes = _gather(gaussians2d, boxes, members[own])
+            _tile_backward(own2d, own_boxes, x, y, canvas, v_canvas, v_pairs[own])
 
 
 @cpu_kernel
@@ -283,5 +301,6 @@ def sum_pairs(
 ) -> None:
     """In one fixed order, so that the result does not depend on the number of cores."""
     for pair in range(len(members)):
+        i = np.uint64(members[pair])
         for k in range(9):
-            v_gaussians2d[members[pair], k] += v_pairs[pair, k]
+            v_gaussians2d[i, k] += v_pairs[pair, k]

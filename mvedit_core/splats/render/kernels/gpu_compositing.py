@@ -205,7 +205,7 @@ def composite(
 
 @_device
 def _fold(low: float, high: float, bit: int) -> float:
-    """Sum both over two threads: `low` in the one whose number lacks the bit, `high` in the other."""
+    """Sum over two threads: `low` in the one whose number lacks the bit, `high` in the other."""
     kept, sent = (high, low) if cuda.threadIdx.x & bit else (low, high)
     return kept + cuda.shfl_xor_sync(_ALL, sent, bit)
 

@@ -1,6 +1,6 @@
 """From 3D Gaussians to 2D Gaussians on the screen (EWA splatting), as gsplat does it.
 
-One kernel activates the parameters, projects and shades. A name that starts with `v_` is a gradient.
+One kernel activates the parameters, projects and shades. A name with `v_` is a gradient.
 """
 
 import math

@@ -69,9 +69,7 @@ def shade(
     r, g, b = mix(_C0, sh_dc, 0.5, (1.0, 1.0, 1.0))
     x, y, z = _direction(mean, eye)[0]
     basis = _polynomials(x, y, z)
-    for k in range(
-        len(basis)
-    ):  # a loop of fixed length is unrolled, and `basis` stays in registers
+    for k in range(len(basis)):  # of fixed length, so that it is unrolled
         if k < sh_rest.shape[1]:
             weight = _FACTORS[k] * basis[k]
             r = r + weight * sh_rest[i, k, 0]
