@@ -71,7 +71,7 @@ def train_with_gsplat(views: Views, host: Host, steps: int) -> Gaussians:
     strategy = gsplat.DefaultStrategy(refine_stop_iter=steps // 2)
     strategy.check_sanity(parameters, optimisers)
     state = strategy.initialize_state(scene_scale=extent)
-    images = [view.image().to(device)[None] for view in views]
+    images = [view.pixels().to(device)[None] for view in views]
     poses = [start.means.new_tensor(camera.world_to_camera)[None] for camera in views.cameras]
     intrinsics = [start.means.new_tensor(camera.intrinsics)[None] for camera in views.cameras]
 

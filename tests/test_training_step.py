@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.views import View, Views
 from mvedit_core.errors import MVEditError
-from mvedit_core.runtime.cache import Scratch
 from mvedit_core.splats.optim import losses, optimiser
 from mvedit_core.splats.optim.loop import LEARNING_RATES, Fit, Schedule
 from mvedit_core.splats.optim.optimiser import SplatOptimiser
@@ -86,7 +85,7 @@ def counting():
 def tiny_fit(host, rasteriser, maps=(), selected=None, loss=losses.l1_and_ssim):
     """On two views that are held in memory."""
     generator, camera = torch.Generator().manual_seed(0), twin.tilted_camera(6, 4)
-    views, scratch = [], Scratch(host.temporary_folder)
+    views, scratch = [], host.scratch()
     for name in ("a.png", "b.png"):
         layers = {kind: torch.rand(1, 4, 6, generator=generator) for kind in maps}
         layers = Layers(torch.rand(3, 4, 6, generator=generator), **layers)
