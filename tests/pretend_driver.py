@@ -30,17 +30,30 @@ ARITHMETIC = {
 }
 FLOATING = ARITHMETIC | {"div": operator.truediv, "min": np.fmin, "max": np.fmax}
 FLOATING |= {"ex2": np.exp2, "lg2": np.log2, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a)}
+# Each integer type's mask, and the value of its sign bit.
+INTEGERS = {
+    f"{letter}{bits}": (2**bits - 1, 2 ** (bits - 1) * (letter == "s"))
+    for letter in "bsu"
+    for bits in (8, 16, 32, 64)
+}
 
 
 def as_type(value, kind):
     """A register's bits, read as that type."""
+    if kind == "f32":
+        return value if type(value) is F else np.uint32(value % 2**32).view(F)
     if kind == "pred":
         return bool(value)
-    if kind == "f32":
-        return value if isinstance(value, F) else np.uint32(value % 2**32).view(F)
-    value, bits = int(value.view(np.uint32)) if isinstance(value, F) else value, int(kind[1:])
-    value %= 2**bits
-    return value - 2**bits if kind[0] == "s" and value >> (bits - 1) else value
+    mask, sign = INTEGERS[kind]
+    bits = int(value.view(np.uint32)) if type(value) is F else value
+    return ((bits & mask) ^ sign) - sign
+
+
+@cache
+def literal(word):
+    if word.startswith("0f"):
+        return F(struct.unpack(">f", bytes.fromhex(word[2:]))[0])
+    return int(word, 0)
 
 
 @cache
@@ -86,11 +99,7 @@ def thread(text, registers, memory):
     (_, instructions, labels), at = parsed(text), 0
 
     def value_of(word):
-        if word in registers:
-            return registers[word]
-        if word.startswith("0f"):
-            return F(struct.unpack(">f", bytes.fromhex(word[2:]))[0])
-        return int(word, 0)
+        return registers[word] if word in registers else literal(word)
 
     def cell(place, kind, index=0):
         base, _, offset = place[1:-1].partition("+")

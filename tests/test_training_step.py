@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.views import View, Views
 from mvedit_core.errors import MVEditError
+from mvedit_core.splats import training
 from mvedit_core.splats.optim import losses, optimiser
-from mvedit_core.splats.optim.loop import LEARNING_RATES, Fit, Schedule
+from mvedit_core.splats.optim.loop import LEARNING_RATES, Fit, Schedule, against_target
 from mvedit_core.splats.optim.optimiser import SplatOptimiser
 from mvedit_core.splats.optim.ssim import ssim
 from mvedit_core.splats.render import rasterisers
@@ -188,3 +189,31 @@ def test_nan_in_the_gradient_of_a_finite_loss_is_found(host):
     fit.step(1)
     with pytest.raises(MVEditError, match="turned to NaN in its gradients"):
         fit.result()
+
+
+def test_on_the_cpu_large_views_grow_to_their_size_and_the_sh_degree_rises(host, monkeypatch):
+    drawn, draw = [], CpuRasteriser.__call__
+
+    def spy(self, gaussians, camera):
+        drawn.append((camera.width, gaussians.sh_degree))
+        return draw(self, gaussians, camera)
+
+    rasterisers.choose_rasteriser(host)
+    monkeypatch.setattr(CpuRasteriser, "__call__", spy)
+    monkeypatch.setattr(training, "_STEPS_PER_DEGREE", 2)
+    layers = Layers(torch.full((3, 8, 1024), 0.5), alpha=torch.ones(1, 8, 1024))
+    view = View.from_layers("a.png", twin.tilted_camera(1024, 8), layers, host.scratch())
+    splat = training.train_splat(Views((view,)), host, steps=10)
+    widths, degrees = zip(*drawn, strict=True)
+    assert widths == (256,) * 3 + (512,) * 3 + (1024,) * 4
+    assert degrees == (0, 0, 1, 1, 2, 2, 3, 3, 3, 3)
+    assert splat.sh_rest.any(0).all()
+
+
+def test_a_scaled_down_target_lines_up_with_the_scaled_down_render(host):
+    splat, camera = twin.random_gaussians(40, log_scale=-1.2), twin.tilted_camera(70, 45)
+    layers = Layers(CpuRasteriser()(splat, camera).image.clamp(0, 1))
+    view = View.from_layers("a.png", camera, layers, host.scratch())
+    small = CpuRasteriser()(splat, camera.capped(35))
+    image, target = against_target(small, view, torch.Generator())
+    assert (image.clamp(0, 1) - target).abs().mean() < (target.roll(1, 2) - target).abs().mean() / 2

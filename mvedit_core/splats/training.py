@@ -1,5 +1,7 @@
 """Training a splat from photos."""
 
+import math
+
 import torch
 
 from ..capture.views import Views
@@ -14,6 +16,10 @@ from .optim.seeding import seed_gaussians
 from .render.rasterisers import choose_rasteriser
 
 _STEPS_PER_DEGREE = 1000
+_PUBLISHED_STEPS = 30_000  # the schedule that the learning rates of 3DGS are made for
+_MAX_RATE_FACTOR = 4.0
+_DOWNSCALES = ((0.3, 4), (0.6, 2))  # until each fraction of the steps
+_SMALLEST_SIDE = 256  # below it, a step's time goes to the Gaussians and not to the pixels
 
 
 def default_length(views: Views, host: Host) -> tuple[int, int]:
@@ -25,22 +31,40 @@ def default_length(views: Views, host: Host) -> tuple[int, int]:
     return steps, min(100_000, int(1.2 * pixels))
 
 
-def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 0) -> Gaussians:
-    """Standard 3DGS from the capture's points. Cached, so a second prompt does not wait for it."""
-    views.require_cameras()
-    default_steps, budget = default_length(views, host)
-    length = steps or default_steps
+def _schedule(steps: int, budget: int, max_downscale: int) -> Schedule:
+    """That of 3DGS, with two changes of ours: higher rates if it is short, and growing views."""
+    boost = min(max(math.sqrt(_PUBLISHED_STEPS / steps), 1), _MAX_RATE_FACTOR)
 
     def learning_rate_factor(name: str, done: float) -> float:
-        return 0.01**done if name == "means" else 1.0
+        if name == "opacity_logits":
+            return 1.0
+        return boost * 0.01**done if name == "means" else boost
+
+    def downscale(done: float) -> int:
+        due = (factor for until, factor in _DOWNSCALES if done < until)
+        return min(max(due, default=1), max_downscale)
+
+    return Schedule(
+        steps, l1_and_ssim, learning_rate_factor, _STEPS_PER_DEGREE, budget, downscale=downscale
+    )
+
+
+def train_splat(views: Views, host: Host, steps: int | None = None, seed: int = 0) -> Gaussians:
+    """3DGS from the capture's points. Cached, so a second prompt does not wait for it."""
+    views.require_cameras()
+    default_steps, budget = default_length(views, host)
+    length, rasteriser = steps or default_steps, choose_rasteriser(host)
+    # Small views would save a GPU little time, and densification would add fewer Gaussians.
+    on_cpu = rasteriser.device.type == "cpu"
+    max_downscale = max(1, views.long_side // _SMALLEST_SIDE) if on_cpu else 1
 
     def begin() -> Fit:
         generator = torch.Generator().manual_seed(seed)
-        schedule = Schedule(length, l1_and_ssim, learning_rate_factor, _STEPS_PER_DEGREE, budget)
         start = seed_gaussians(views, 0, budget // 2, generator)
-        return Fit(start, views, schedule, choose_rasteriser(host), host, generator)
+        schedule = _schedule(length, budget, max_downscale)
+        return Fit(start, views, schedule, rasteriser, host, generator)
 
-    key = digest("splat", views.key, length, budget, seed)
+    key = digest("splat", views.key, length, budget, max_downscale, seed)
     retries = Retries(host, (1, 1), "training the splat", "Lower the size of the views.")
     with gradients():
         trained = retries(lambda _: run_resumably(key, "Training the splat", length, begin, host))

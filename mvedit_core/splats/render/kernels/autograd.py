@@ -39,16 +39,21 @@ class Project(torch.autograd.Function):
         gaussians2d, depths = means.new_empty(count, 9), means.new_empty(count)
         boxes = means.new_empty(count, 4, dtype=torch.int32)
         run(projection.project, *parameters, camera, shaded, gaussians2d, depths, boxes)
-        ctx.save_for_backward(*parameters, gaussians2d)
+        # If only the given colours need a gradient, the rest may be a host's inference tensors,
+        # which cannot be saved.
+        ctx.only_colours = not shaded and not any(ctx.needs_input_grad[3:7])
+        if not ctx.only_colours:
+            ctx.save_for_backward(*parameters, gaussians2d)
         ctx.mark_non_differentiable(depths, boxes)
         ctx.set_materialize_grads(False)
         return gaussians2d, depths, boxes
 
     @staticmethod
     def backward(ctx: Any, *v_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (*parameters, gaussians2d), v_gaussians2d = ctx.saved_tensors, v_outputs[0]
-        if not ctx.shaded and not any(ctx.needs_input_grad[3:7]):  # only the colours need one
+        v_gaussians2d = v_outputs[0]
+        if ctx.only_colours:
             return *[None] * 7, v_gaussians2d[:, 6:].contiguous(), None
+        *parameters, gaussians2d = ctx.saved_tensors
         means, log_scales, quats, _, _, sh_rest = parameters
         inputs = (means, log_scales, quats, sh_rest, gaussians2d, ctx.camera, ctx.shaded)
         v_parameters = _zeros_like(parameters)
