@@ -1,6 +1,6 @@
 """Front-to-back alpha compositing in tiles, eight pixels of a row at a time.
 
-A canvas is [tiles, 4, TILE, TILE]: premultiplied colour, then alpha.
+A tile's canvas is [4, TILE, TILE]: premultiplied colour, then alpha.
 """
 
 import math
@@ -8,10 +8,9 @@ import math
 import numpy as np
 from numba import prange
 
-from .gaussians2d import MAX_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
+from .gaussians2d import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE, SURFACE_BAND, shape_gradients
 from .jit import cpu_kernel, inline
 from .lanes import WIDTH, Lanes, exp2, filled, if_above, load, ramp, store, total
-from .projection import MIN_ALPHA
 
 TILE = 32
 _AREA = TILE * TILE
@@ -45,6 +44,24 @@ def bin_gaussians(
             starts = np.cumsum(starts)
             members = np.empty(starts[-1], np.int32)
     return starts[:-1], members
+
+
+@inline
+def _gather(
+    gaussians2d: np.ndarray,  # [N, 9]
+    boxes: np.ndarray,  # [N, 4]
+    members: np.ndarray,  # [the tile's pairs]
+) -> tuple[np.ndarray, np.ndarray]:  # their rows of each
+    """With no branch in it, this loop hides the cache misses that would stall the painting."""
+    own2d = np.empty((len(members), 9), np.float32)
+    own_boxes = np.empty((len(members), 4), np.int32)
+    for pair in range(len(members)):
+        i = np.uint64(members[pair])
+        for k in range(9):
+            own2d[pair, k] = gaussians2d[i, k]
+        for k in range(4):
+            own_boxes[pair, k] = boxes[i, k]
+    return own2d, own_boxes
 
 
 @inline
@@ -103,19 +120,16 @@ def _is_opaque(transmittance: np.ndarray, passed: int) -> bool:  # [TILE * TILE]
 
 @inline
 def _paint_tile(
-    gaussians2d: np.ndarray,  # [N, 9]
-    boxes: np.ndarray,  # [N, 4]
-    members: np.ndarray,  # [the tile's pairs]
+    gaussians2d: np.ndarray,  # [the tile's pairs, 9]
+    boxes: np.ndarray,  # [the tile's pairs, 4]
     x: int,
     y: int,
     banded: bool,
-    canvas: np.ndarray,  # [4, TILE, TILE]
-) -> None:
-    transmittance = np.ones(_AREA, np.float32)
-    for pair in range(len(members)):
-        if _is_opaque(transmittance, pair):
+) -> np.ndarray:  # [4, TILE, TILE]
+    canvas, transmittance = np.zeros((4, TILE, TILE), np.float32), np.ones(_AREA, np.float32)
+    for i in range(len(boxes)):
+        if _is_opaque(transmittance, i):
             break
-        i = members[pair]
         left, top, right, bottom = _clip(boxes, i, x, y)
         opacity = filled(gaussians2d[i, 5])
         red, green, blue = (
@@ -124,8 +138,10 @@ def _paint_tile(
             filled(gaussians2d[i, 8]),
         )
         for column in range(left, right, WIDTH):
-            exponent = _exponent(gaussians2d, i, ramp(x + column + 0.5 - gaussians2d[i, 0]))
-            dy = filled(y + top + 0.5 - gaussians2d[i, 1])
+            exponent = _exponent(
+                gaussians2d, i, ramp(np.float32(x + column) + 0.5 - gaussians2d[i, 0])
+            )
+            dy = filled(np.float32(y + top) + 0.5 - gaussians2d[i, 1])
             for line in range(top, bottom):
                 at = line * TILE + column
                 before = load(transmittance, at)
@@ -137,6 +153,38 @@ def _paint_tile(
                 store(canvas, at + 2 * _AREA, load(canvas, at + 2 * _AREA) + weight * blue)
                 store(canvas, at + 3 * _AREA, load(canvas, at + 3 * _AREA) + weight)
                 dy = dy + 1.0
+    return canvas
+
+
+@inline
+def _write_tile(
+    canvas: np.ndarray,  # [4, TILE, TILE]
+    x: int,
+    y: int,
+    image: np.ndarray,  # [3, H, W] out
+    alpha: np.ndarray,  # [1, H, W] out
+) -> None:
+    for channel in range(4):
+        plane = image[channel] if channel < 3 else alpha[0]
+        for line in range(min(TILE, plane.shape[0] - y)):
+            for column in range(min(TILE, plane.shape[1] - x)):
+                plane[y + line, np.uint64(x + column)] = canvas[channel, line, column]
+
+
+@inline
+def _read_tile(
+    image: np.ndarray,  # [3, H, W]
+    alpha: np.ndarray,  # [1, H, W]
+    x: int,
+    y: int,
+) -> np.ndarray:  # [4, TILE, TILE], 0 beyond the image's edge
+    canvas = np.zeros((4, TILE, TILE), np.float32)
+    for channel in range(4):
+        plane = image[channel] if channel < 3 else alpha[0]
+        for line in range(min(TILE, plane.shape[0] - y)):
+            for column in range(min(TILE, plane.shape[1] - x)):
+                canvas[channel, line, column] = plane[y + line, np.uint64(x + column)]
+    return canvas
 
 
 @cpu_kernel
@@ -148,32 +196,36 @@ def composite(
     columns: int,
     workers: int,
     banded: bool,  # count only the light that is absorbed within SURFACE_BAND
-    canvas: np.ndarray,  # [tiles, 4, TILE, TILE] out, zeroed
+    image: np.ndarray,  # [3, H, W] out
+    alpha: np.ndarray,  # [1, H, W] out
 ) -> None:
     for worker in prange(workers):
-        for tile in range(np.int64(worker), len(canvas), workers):  # interleaved, to share the load
+        # Interleaved, to share the load.
+        for tile in range(np.int64(worker), len(starts) - 1, workers):
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
-            _paint_tile(gaussians2d, boxes, members[own], x, y, banded, canvas[tile])
+            own2d, own_boxes = _gather(gaussians2d, boxes, members[own])
+            canvas = _paint_tile(own2d, own_boxes, x, y, banded)
+            _write_tile(canvas, x, y, image, alpha)
 
 
 @inline
 def _tile_backward(
-    gaussians2d: np.ndarray,  # [N, 9]
-    boxes: np.ndarray,  # [N, 4]
-    members: np.ndarray,  # [the tile's pairs]
+    gaussians2d: np.ndarray,  # [the tile's pairs, 9]
+    boxes: np.ndarray,  # [the tile's pairs, 4]
     x: int,
     y: int,
+    canvas: np.ndarray,  # [4, TILE, TILE]
     v_canvas: np.ndarray,  # [4, TILE, TILE]
-    behind: np.ndarray,  # [TILE, TILE]
     v_pairs: np.ndarray,  # [the tile's pairs, 9]
 ) -> None:
     """Walks front to back too. `behind` is what the 2D Gaussians still to come add to the loss."""
-    transmittance = np.ones(_AREA, np.float32)
-    for pair in range(len(members)):
-        if _is_opaque(transmittance, pair):
+    transmittance, behind = np.ones(_AREA, np.float32), np.zeros(_AREA, np.float32)
+    for at in range(0, 4 * _AREA, WIDTH):
+        store(behind, at % _AREA, load(behind, at % _AREA) + load(canvas, at) * load(v_canvas, at))
+    for i in range(len(boxes)):
+        if _is_opaque(transmittance, i):
             break
-        i = members[pair]
         left, top, right, bottom = _clip(boxes, i, x, y)
         opacity = filled(gaussians2d[i, 5])
         red, green, blue = (
@@ -184,9 +236,9 @@ def _tile_backward(
         # Moments of the gradient by log alpha, over dx and dy.
         m = mx = my = mxx = mxy = myy = v_red = v_green = v_blue = filled(0.0)
         for column in range(left, right, WIDTH):
-            dx = ramp(x + column + 0.5 - gaussians2d[i, 0])
+            dx = ramp(np.float32(x + column) + 0.5 - gaussians2d[i, 0])
             exponent = _exponent(gaussians2d, i, dx)
-            dy = filled(y + top + 0.5 - gaussians2d[i, 1])
+            dy = filled(np.float32(y + top) + 0.5 - gaussians2d[i, 1])
             n = ny = filled(0.0)
             for line in range(top, bottom):
                 at = line * TILE + column
@@ -212,10 +264,10 @@ def _tile_backward(
             my, mxy = my + ny, mxy + ny * dx
         moments = total(m), total(mx), total(my), total(mxx), total(mxy), total(myy)
         for k, value in enumerate(shape_gradients(gaussians2d, i, moments)):
-            v_pairs[pair, k] = value
-        v_pairs[pair, 6] = total(v_red)
-        v_pairs[pair, 7] = total(v_green)
-        v_pairs[pair, 8] = total(v_blue)
+            v_pairs[i, k] = value
+        v_pairs[i, 6] = total(v_red)
+        v_pairs[i, 7] = total(v_green)
+        v_pairs[i, 8] = total(v_blue)
 
 
 @cpu_kernel
@@ -226,17 +278,19 @@ def composite_backward(
     members: np.ndarray,  # [pairs]
     columns: int,
     workers: int,
-    v_canvas: np.ndarray,  # [tiles, 4, TILE, TILE]
-    behind: np.ndarray,  # [tiles, TILE, TILE]: canvas . v_canvas; used up
+    image: np.ndarray,  # [3, H, W]
+    alpha: np.ndarray,  # [1, H, W]
+    v_image: np.ndarray,  # [3, H, W]
+    v_alpha: np.ndarray,  # [1, H, W]
     v_pairs: np.ndarray,  # [pairs, 9] out, zeroed
 ) -> None:
     for worker in prange(workers):
-        for tile in range(np.int64(worker), len(v_canvas), workers):
+        for tile in range(np.int64(worker), len(starts) - 1, workers):
             x, y = tile % columns * TILE, tile // columns * TILE
             own = slice(starts[tile], starts[tile + 1])
-            _tile_backward(
-                gaussians2d, boxes, members[own], x, y, v_canvas[tile], behind[tile], v_pairs[own]
-            )
+            canvas, v_canvas = _read_tile(image, alpha, x, y), _read_tile(v_image, v_alpha, x, y)
+            own2d, own_boxes = _gather(gaussians2d, boxes, members[own])
+            _tile_backward(own2d, own_boxes, x, y, canvas, v_canvas, v_pairs[own])
 
 
 @cpu_kernel
@@ -247,5 +301,6 @@ def sum_pairs(
 ) -> None:
     """In one fixed order, so that the result does not depend on the number of cores."""
     for pair in range(len(members)):
+        i = np.uint64(members[pair])
         for k in range(9):
-            v_gaussians2d[members[pair], k] += v_pairs[pair, k]
+            v_gaussians2d[i, k] += v_pairs[pair, k]
