@@ -1,12 +1,16 @@
-"""The job on the generated scene, with full-size InstructPix2Pix and RoMa on random weights.
+"""The whole job, with full-size InstructPix2Pix and RoMa on random weights.
 
-It needs neither captures, pycolmap nor PyAV, so it runs on a bare GPU machine.
+It needs no capture and no download, so it runs on a bare GPU machine.
 """
 
-import os
+import subprocess
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -14,10 +18,11 @@ from unittest.mock import patch
 import diffusers
 import torch
 import typer
-from common import row, timed
-from safetensors.torch import save_file
+from common import fresh_host, row
 from torch.utils.flop_counter import FlopCounterMode
+from training import compare_training
 
+from mvedit_core import job
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
@@ -27,15 +32,50 @@ from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.garden.scene import garden_views
 from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.host import Host
-from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.matching.depth import rough_geometry
 from mvedit_core.matching.match_set import match_views
 from mvedit_core.matching.roma import RoMaMatcher
-from mvedit_core.runtime.cache import Store
-from mvedit_core.runtime.models import DINOV2_LARGE, ROMA, VGG16
-from mvedit_core.splats import finetuning
-from mvedit_core.splats.files import write_splat
+from mvedit_core.runtime.memory_cache import budget_for
+from mvedit_core.runtime.models import DINOV2_LARGE, ROMA
+from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.render.rasterisers import choose_rasteriser
 from mvedit_core.splats.training import train_splat
+
+_FROM_A_SPLAT = ("matching", "editing", "fine-tuning", "output")
+_UNGUIDED_VIEWS = 17  # one alone, then whole batches
+
+
+class Meter(job.Stopwatch):
+    """Prints each stage's seconds, how busy the GPU was, and the most that torch had on it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.busy: dict[str, float] = {}
+        row("Stage", "Seconds", "GPU busy, %", "Peak VRAM, GB")
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        if not torch.cuda.is_available():
+            with super().__call__(stage):
+                yield
+            row(stage, self.seconds[stage], "", "")
+            return
+        query = "--query-gpu=utilization.gpu --format=csv,noheader,nounits --id=0 -lms 100"
+        with subprocess.Popen(["nvidia-smi", *query.split()], stdout=subprocess.PIPE) as watcher:
+            torch.cuda.reset_peak_memory_stats()
+            try:
+                with super().__call__(stage):
+                    yield
+                    torch.cuda.synchronize()
+            finally:
+                watcher.terminate()
+            self.busy[stage] = fmean(map(float, watcher.communicate()[0].split() or [b"nan"]))
+        row(stage, self.seconds[stage], self.busy[stage], torch.cuda.max_memory_allocated() / 1e9)
+
+    def total(self, name: str, stages: tuple[str, ...]) -> None:
+        seconds = [self.seconds[stage] for stage in stages]
+        busy = fmean([self.busy[stage] for stage in stages], seconds) if self.busy else ""
+        row(name, sum(seconds), busy, "")
 
 
 def networks(inputs: int = 8, text: int = 768) -> tuple[Any, Any]:
@@ -66,112 +106,92 @@ def flops_of_parts() -> dict[str, float]:
 
 def random_sampler(host: Host, steps: int) -> DiffusersSampler:
     dtype = torch.float16 if host.device.type == "cuda" else torch.float32
-    unet, vae = (network.to(host.device, dtype) for network in networks())
+    with host.device:
+        unet, vae = (network.to(dtype) for network in networks())
+    text_encoder = torch.nn.Sequential(torch.nn.Embedding(1, 768)).to(host.device, dtype)
+    text_encoder.register_forward_hook(lambda module, tokens, text: [text])
     pipeline = SimpleNamespace(
         unet=unet,
         vae=vae,
         scheduler=diffusers.EulerAncestralDiscreteScheduler(1000, 0.00085, 0.012, "scaled_linear"),
-        tokenizer=lambda *_, **__: SimpleNamespace(input_ids=torch.zeros(3, 77)),
-        text_encoder=lambda tokens: [torch.randn(3, 77, 768).to(host.device, dtype)],
+        tokenizer=lambda *_, **__: SimpleNamespace(input_ids=torch.zeros(3, 77, dtype=torch.long)),
+        text_encoder=text_encoder,
     )
     return DiffusersSampler(InstructPix2Pix(pipeline, "snow"), SamplerSettings(steps=steps))
 
 
-def write_random_weights(folder: Path, roma: bool) -> None:
-    import torchvision
+def write_random_roma(folder: Path) -> None:
+    import romatch
 
-    save_file(
-        torchvision.models.vgg16().features.state_dict(prefix="features."), folder / VGG16.name
-    )
+    with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
+        model = romatch.roma_outdoor("cpu", {}, {}, symmetric=False, use_custom_corr=False)
+    torch.save(model.state_dict(), folder / ROMA["outdoor"].name)
+    torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2_LARGE.name)
+
+
+def whole_job(photos: Views, steps: int, base_steps: int | None, roma: Path | None) -> None:
+    """RoMa's random matches are only timed. The depth matcher's guide the edit."""
+    host, meter = fresh_host(), Meter()
+    with meter("base splat"):
+        splat = train_splat(photos, host, base_steps)
     if roma:
-        import romatch
+        with meter("RoMa, in place of matching"):
+            match_with_roma(photos, splat, replace(fresh_host(), weight_folders=(roma,)))
+    settings = job.JobSettings(prompt="make it snowy", model="practice", matcher="depth")
+    with patch.object(job, "load_sampler", lambda *_: random_sampler(host, steps)):
+        job.run_job(photos, settings, host.temporary_folder / "out", host, splat, meter)
+    meter.total(f"From a splat of {len(splat):,} Gaussians", _FROM_A_SPLAT)
+    meter.total("With base training", ("base splat", *_FROM_A_SPLAT))
 
-        with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
-            model = romatch.roma_outdoor("cpu", {}, {}, symmetric=False, use_custom_corr=False)
-        torch.save(model.state_dict(), folder / ROMA["outdoor"].name)
-        torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2_LARGE.name)
+
+def match_with_roma(photos: Views, splat: Gaussians, host: Host) -> None:
+    geometry = rough_geometry(photos, splat, host)
+    match_views(photos, RoMaMatcher(host, geometry=geometry), host)
 
 
-def print_roma_flops(photos: Views, host: Host) -> None:
-    matcher, (a, b) = RoMaMatcher(host), photos.items[:2]
-    first, again = (tflop(matcher.overlap, a, b) for _ in range(2))  # the first encodes both
-    dense = tflop(matcher.own_matches, [a], b)
-    print(f"TFLOP: {(first - again) / 2:.2f} a view, {again:.2f} an overlap, {dense:.2f} a match.")
-    matcher.release()
+def unguided(photos: Views, steps: int) -> None:
+    host, some = fresh_host(), photos.covering(_UNGUIDED_VIEWS)
+    sampler, start = random_sampler(host, steps), time.perf_counter()
+    edit_views(some, None, sampler, host, GuidanceSettings(mode="off"))
+    seconds = (time.perf_counter() - start) / len(some) * len(photos)
+    print(f"Editing each view alone would take {seconds:.1f} s, going by {len(some)} views.")
 
 
 def main(
     views: int = 65,
     size: int = 512,
     steps: int = 20,
+    base_steps: int | None = None,
     roma: bool = True,
-    gigabytes: float = 0,
-    own_kernels: bool = False,
+    training: bool = True,
+    gigabytes: float = 8,
     capture: Path | None = None,
 ) -> None:
-    """GIGABYTES caps the GPU's memory. OWN_KERNELS passes gsplat over.
+    """On a GPU, the job then runs again with its memory capped at GIGABYTES; 0 leaves that out.
 
-    A CAPTURE takes the generated scene's place. `off` is timed on 17 views: one, and four batches.
-
-    RoMa's random matches are only timed. The depth matcher's guide the edit.
+    A CAPTURE takes the generated scene's place. TRAINING is compared with a plain gsplat loop.
     """
-    with (
-        tempfile.TemporaryDirectory() as name,
-        patch("mvedit_core.imaging.perceptual.VGG16", replace(VGG16, sha256=None)),
-    ):
-        folder = Path(name)
-        host = Host(store=Store(folder / "cache"), weight_folders=(folder,))
-        on_gpu = host.device.type == "cuda"
-        if gigabytes:
-            torch.cuda.set_per_process_memory_fraction(
-                gigabytes * 1e9 / torch.cuda.mem_get_info()[1]
-            )
-        if own_kernels:
-            os.environ["MVEDIT_RASTERISER"] = "builtin"
-        print("Rasteriser:", choose_rasteriser(host).name)
-        write_random_weights(folder, roma)
-
-        def stage(name: str, function: Any, *arguments: object) -> Any:
-            if on_gpu:
-                torch.cuda.reset_peak_memory_stats()
-            result, seconds = timed(function, *arguments)
-            row(
-                name,
-                seconds,
-                seconds / len(result if isinstance(result, Views) else photos),
-                torch.cuda.max_memory_allocated() / 1e9 if on_gpu else "",
-            )
-            return result
-
-        row("Stage", "Seconds", "A view", "Peak GPU memory, GB")
-        photos = (
-            load_views(read_capture(capture), host, size)
-            if capture
-            else garden_views(host, views, size)
-        )
-        splat = stage("Base splat", train_splat, photos, host, None if on_gpu else 1500)
-        if roma:
-            print_roma_flops(photos, replace(host, store=Store(folder / "counted")))
-            stage("RoMa", match_views, photos, RoMaMatcher(host), host)
-        matches, sampler = (
-            stage("Depth matches", match_by_depth, photos, splat, host),
-            random_sampler(host, steps),
-        )
-        stage(
-            "Editing, off",
-            edit_views,
-            photos.covering(17),
-            None,
-            sampler,
-            host,
-            GuidanceSettings(mode="off"),
-        )
-        edited = stage("Editing, fast", edit_views, photos, matches, sampler, host)
-        del sampler
-        write_splat(
-            stage("Fine-tuning", finetuning.finetune_splat, splat, edited, host),
-            folder / "splat.ply",
-        )
+    host = fresh_host()
+    print("Rasteriser:", choose_rasteriser(host).name)
+    if capture:
+        photos = load_views(read_capture(capture), host, size).covering(views)
+    else:
+        photos = garden_views(host, views, size)
+    with tempfile.TemporaryDirectory() if roma else nullcontext() as name:
+        if folder := Path(name) if name else None:
+            write_random_roma(folder)
+        whole_job(photos, steps, base_steps, folder)
+        unguided(photos, steps)
+        if training:
+            compare_training(photos, base_steps)
+        if gigabytes and torch.cuda.is_available():
+            print(f"With {gigabytes:g} GB:")
+            host.memory.shrink_to(0)
+            host.memory.budget = budget_for(int(gigabytes * 1e9))
+            torch.cuda.empty_cache()
+            total = torch.cuda.mem_get_info()[1]
+            torch.cuda.set_per_process_memory_fraction(min(1, gigabytes * 1e9 / total))
+            whole_job(photos, steps, base_steps, folder)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """Consistency and cost of each kind of guidance, with the practice editor."""
 
-import tempfile
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import typer
-from common import row, timed
+from common import fresh_host, row, timed
 from flow import flow_matches
 from full_size import flops_of_parts
+from torch import Tensor
 
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
@@ -21,7 +24,6 @@ from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import match_by_depth
-from mvedit_core.runtime.cache import Store
 from mvedit_core.splats.training import train_splat
 
 
@@ -41,12 +43,30 @@ def kinds(patches: int, ablation: bool) -> dict[str, GuidanceSettings]:
     return found
 
 
+def count_passes(editor: Any) -> Counter[str]:
+    """It goes on counting the images that each of the editor's networks takes."""
+    passes: Counter[str] = Counter()
+
+    def counting(part: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def counted(batch: Tensor, *more: object) -> Tensor:
+            passes[part] += len(batch) if batch.ndim == 4 else 1
+            return function(batch, *more)
+
+        return counted
+
+    editor.predict = counting("unet", editor.predict)
+    for part in ("encode", "decode"):
+        setattr(editor.vae, part, counting(part, getattr(editor.vae, part)))
+    return passes
+
+
 def main(
     capture: Path,
     size: int = 256,
     prompts: int = 4,
     seeds: int = 1,
     first: int = 0,
+    max_views: int | None = None,
     patches: int = 0,
     ablation: bool = False,
     steps: int | None = None,
@@ -54,12 +74,13 @@ def main(
 ) -> None:
     """Means over PROMPTS instructions with SEEDS seeds each; held-out PSNR is of the first.
 
-    FIRST edits only that many views. PATCHES adds `paper` guidance. STEPS are each splat's.
+    FIRST edits only the first views, and MAX_VIEWS some that are spread out.
+    PATCHES adds `paper` guidance. STEPS are each splat's.
     """
     host = Host()
     photos = load_views(read_capture(capture), host, size)
     splat = train_splat(split(photos)[0], host, steps)
-    photos = photos.subset(list(range(first or len(photos))))
+    photos = photos.subset(list(range(first or len(photos)))).covering(max_views)
     matches, flow, cost = (
         match_by_depth(photos, splat, host),
         list(flow_matches(photos)),
@@ -104,19 +125,10 @@ def main(
     for name, settings in kinds(patches, ablation).items():
         rows, results = [], []
         for number, (prompt, _) in enumerate(product(INSTRUCTIONS[:prompts], range(seeds))):
-            sampler, passes = load_sampler("practice", prompt, host), []
-            sampler.editor.denoiser.register_forward_hook(
-                lambda *call, to=passes: to.append(len(call[2]))
-            )
-            with tempfile.TemporaryDirectory() as folder:
-                fresh = replace(host, store=Store(Path(folder)))
-                edited, seconds = timed(
-                    edit_views, photos, matches, sampler, fresh, settings, number
-                )
-            encodes = 1 if settings.is_off else 2
-            flops = (
-                sum(passes) / len(photos) * cost["unet"] + encodes * cost["encode"] + cost["decode"]
-            )
+            sampler = load_sampler("practice", prompt, host)
+            passes, fresh = count_passes(sampler.editor), fresh_host()
+            edited, seconds = timed(edit_views, photos, matches, sampler, fresh, settings, number)
+            flops = sum(cost[part] * count for part, count in passes.items()) / len(photos)
             scores = (
                 edit_metrics(photos, edited),
                 edit_metrics(photos.subset(last), edited.subset(last)),

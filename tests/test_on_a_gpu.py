@@ -30,7 +30,8 @@ from mvedit_core.runtime.digests import digest
 from mvedit_core.runtime.models import VGG16
 from mvedit_core.splats.finetuning import FinetuneSettings
 
-EDIT = "edit {garden} --splat {splat} --size 48 --max-views 5 --epochs 1"
+SMALL = "--splat {splat} --size 48 --max-views 4 --epochs 1"
+EDIT = f"edit {{garden}} {SMALL}"
 SNOW = '--prompt "make it snowy" --steps 2'
 PRACTICE = f"{EDIT} {SNOW} --model practice --matcher depth"
 COMMANDS = {
@@ -44,7 +45,7 @@ COMMANDS = {
     "one step": f"{EDIT} --prompt jade --model pix2pix-turbo --matcher depth --seed-steps 1",
     "anchors": f"{EDIT} --anchors {{anchors}}",
     "paint": f"{EDIT} --anchors {{paint}}",
-    "harmonize": "harmonize {garden} {edits} --splat {splat} --size 48 --max-views 4 --prefer 1 --epochs 1",
+    "harmonize": f"harmonize {{garden}} {{edits}} {SMALL} --prefer 1",
     "splat alone": f"edit {{splat}} {SNOW} --model practice --size 48 --max-views 4 --epochs 1",
     "few views": f"edit {{few}} {SNOW} --model practice --matcher flow --base-steps 20",
     "evaluate": "evaluate {garden} {edits} --splat {splat} --size 32 --steps 20 --no-features",

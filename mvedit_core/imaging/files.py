@@ -1,21 +1,25 @@
 """Image files, read as they are stored: whatever their EXIF orientation says."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
+import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
 from ..errors import MVEditError
 from ..runtime import limits
+from ..runtime.progress import overlapped
 from .operations import from_pil, to_pil
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")  # some of Pillow's others start programs
 _HUGE = 64_000_000  # pixels; such photos are decoded one at a time
+_MOST_THREADS = 8
 _alone = Lock()
 _T = Image.Transpose
 # Pillow sets a TIFF upright as it reads it. These undo that.
@@ -98,5 +102,17 @@ def read_picture(path: Path, size: tuple[int, int]) -> Tensor:  # [3 or 4, H, W]
 
 
 def save_picture(image: Tensor, path: Path) -> None:  # [C, H, W]
+    _save(to_pil(image), path)
+
+
+def _save(picture: Image.Image, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    to_pil(image).save(path, compress_level=3)
+    # On a photo, run-length coding is twice as fast as zlib's search, for a fifth more bytes.
+    picture.save(path, compress_type=zlib.Z_RLE)
+
+
+@contextmanager
+def saving_pictures() -> Iterator[Callable[[Tensor, Path], None]]:
+    """Yields a `save_picture` that encodes on other threads. All are saved when it ends."""
+    with overlapped(min(_MOST_THREADS, torch.get_num_threads())) as start:
+        yield lambda image, path: start(_save, to_pil(image), path)

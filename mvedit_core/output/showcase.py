@@ -10,6 +10,7 @@ from ..capture.camera import Camera
 from ..capture.tour import FRAME_RATE, FRAMES, tour
 from ..host import Host
 from ..imaging.operations import from_pil, to_pil
+from ..runtime.progress import overlapped
 from ..splats.gaussians import Gaussians
 from ..splats.render.rasterisers import render
 from .lettering import legible, shortened
@@ -83,6 +84,11 @@ def write_flythrough(
             side + side % 2 for side in (route[0].width, route[0].height)
         )
         stream.pix_fmt = "yuv420p"
-        for canvas in render(splat, host.progress.track("Fly-through", route), host):
-            video.mux(stream.encode(av.VideoFrame.from_image(to_pil(canvas[:3]))))
+
+        def add(picture: Image.Image) -> None:
+            video.mux(stream.encode(av.VideoFrame.from_image(picture)))
+
+        with overlapped(1) as start:
+            for canvas in render(splat, host.progress.track("Fly-through", route), host):
+                start(add, to_pil(canvas[:3]))
         video.mux(stream.encode())

@@ -80,10 +80,13 @@ class MemoryCache:
             self.size -= entry.size
 
 
+def budget_for(vram: int) -> int:
+    return min(int(_SHARE_OF_VRAM * vram), _LARGEST_BUDGET)
+
+
 @cache
 def memory_cache(device: torch.device) -> MemoryCache:
     """One for each device, which all the jobs of a process share."""
     if device.type != "cuda":
         return MemoryCache(device, _CPU_BUDGET)
-    total = torch.cuda.get_device_properties(device).total_memory
-    return MemoryCache(device, min(int(_SHARE_OF_VRAM * total), _LARGEST_BUDGET))
+    return MemoryCache(device, budget_for(torch.cuda.get_device_properties(device).total_memory))

@@ -1,9 +1,10 @@
 """How a job reports what it is doing, and how it is cancelled."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -25,6 +26,22 @@ def in_background(work: Callable[..., T], *arguments: Any) -> "Future[T]":
 
     Thread(target=run, daemon=True).start()
     return future
+
+
+@contextmanager
+def overlapped(threads: int) -> Iterator[Callable[..., None]]:
+    """Yields a function that starts a call on another thread, and waits if too many are pending."""
+    pending: deque[Future[object]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+
+        def start(work: Callable[..., object], *arguments: object) -> None:
+            if len(pending) > 2 * threads:
+                pending.popleft().result()
+            pending.append(pool.submit(work, *arguments))
+
+        yield start
+        for future in pending:
+            future.result()
 
 
 class Progress:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...errors import parsing
-from ...imaging.files import read_header, save_picture
+from ...imaging.files import read_header, saving_pictures
 from ...runtime import limits
 from ...runtime.progress import Progress
 from ..camera import Camera, inverse_of_pose
@@ -21,7 +22,7 @@ from ..lens import Lens
 from ..points import read_points, write_points
 from ..record import EditRecord
 from ..stored import Capture
-from ..views import Views
+from ..views import View, Views
 
 FILENAME = "transforms.json"
 _FLIP = np.diag([1.0, -1, -1, 1])  # between OpenGL's and OpenCV's camera axes
@@ -105,34 +106,9 @@ def _lens(values: Mapping[str, Any]) -> Lens:
 
 def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
     """Save `views` as a capture: images/<stem>.png, their masks, cameras and points."""
-    frames = []
-    for view in progress.track("Saving views", views.items):
-        camera, layers = view.camera, view.layers()
-        frame = {
-            "file_path": f"images/{view.stem}.png",
-            "w": camera.width,
-            "h": camera.height,
-            "fl_x": camera.fx,
-            "fl_y": camera.fy,
-            "cx": camera.cx,
-            "cy": camera.cy,
-            "transform_matrix": (camera.camera_to_world @ _FLIP).tolist(),
-        }
-        image, alpha = layers.image, layers.alpha
-        if alpha is not None:
-            image = torch.cat([1 - (1 - image) / alpha.clamp(min=1e-3), alpha])
-        save_picture(image, folder / frame["file_path"])
-        maps = (
-            (layers.training_weight, "masks", "mask_path"),
-            (layers.edit_weight, "weights", "edit_weight_path"),
-            (layers.selection, "selections", None),
-            (layers.unseen, "unseen", None),
-        )
-        for layer, place, key in maps:
-            if layer is not None:
-                save_picture(layer, folder / (name := f"{place}/{view.stem}.png"))
-                frame |= {key: name} if key else {}
-        frames.append(frame)
+    with saving_pictures() as save:
+        tracked = progress.track("Saving views", views.items)
+        frames = [_saved(view, folder, save) for view in tracked]
     if not views.has_cameras:
         return
     document: dict[str, Any] = {"camera_model": "OPENCV", "frames": frames}
@@ -147,3 +123,33 @@ def write_transforms(views: Views, folder: Path, progress: Progress) -> None:
         document["ply_file_path"] = "sparse_pc.ply"
         write_points(views.points, folder / document["ply_file_path"])
     (folder / FILENAME).write_text(json.dumps(document, indent=1))
+
+
+def _saved(view: View, folder: Path, save: Callable[[Tensor, Path], None]) -> dict[str, Any]:
+    """Save its images, and return its entry in the file."""
+    camera, layers = view.camera, view.layers()
+    frame = {
+        "file_path": f"images/{view.stem}.png",
+        "w": camera.width,
+        "h": camera.height,
+        "fl_x": camera.fx,
+        "fl_y": camera.fy,
+        "cx": camera.cx,
+        "cy": camera.cy,
+        "transform_matrix": (camera.camera_to_world @ _FLIP).tolist(),
+    }
+    image, alpha = layers.image, layers.alpha
+    if alpha is not None:
+        image = torch.cat([1 - (1 - image) / alpha.clamp(min=1e-3), alpha])
+    save(image, folder / frame["file_path"])
+    maps = (
+        (layers.training_weight, "masks", "mask_path"),
+        (layers.edit_weight, "weights", "edit_weight_path"),
+        (layers.selection, "selections", None),
+        (layers.unseen, "unseen", None),
+    )
+    for layer, place, key in maps:
+        if layer is not None:
+            save(layer, folder / (name := f"{place}/{view.stem}.png"))
+            frame |= {key: name} if key else {}
+    return frame
