@@ -134,7 +134,7 @@ class _Job:
     def matches(self) -> Matches | None:
         if (matcher := self.plan.matcher) is None:
             return None
-        base = self.base if matcher == "depth" or self.plan.has_geometry else None
+        base = self.base if self.plan.matches_use_splat else None
         with self.timed("matching"):
             return find_matches(self.views, matcher, self.host, self.settings.scene, base)
 

@@ -50,7 +50,7 @@ class JobPlan:
     fit: Literal["finetune", "sparse"] | None  # how the splat is made; None if there is to be none
     needs_cameras: bool
     selects: bool
-    has_geometry: bool  # a splat tells RoMa which pairs to match
+    matches_use_splat: bool  # for its depth, or to tell RoMa which pairs to match
     finds_consensus: bool  # edits are harmonized, and there is a splat to fit to them
 
     def needs(self) -> Needs:
@@ -105,7 +105,7 @@ def plan_job(
     is_guided = not (settings.guidance.is_off and settings.model)
     has_base = has_splat or fit == "finetune" or matcher == "depth"
     # With tries too, so that they show the view that the whole job starts from.
-    trains_base = bool(settings.finetune.epochs and not sparse)
+    has_geometry = has_splat or bool(settings.finetune.epochs and not sparse)
     if settings.second_round:
         _require_second_round(settings, fit)
     return JobPlan(
@@ -115,7 +115,7 @@ def plan_job(
         fit=fit,
         needs_cameras=needs_cameras,
         selects=selects,
-        has_geometry=matcher == "roma" and (has_splat or trains_base),
+        matches_use_splat=matcher == "depth" or (matcher == "roma" and has_geometry),
         finds_consensus=harmonizes and has_base,
     )
 

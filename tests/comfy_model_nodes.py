@@ -1,14 +1,19 @@
 """Small instances of ComfyUI's own model classes, with random weights, for the real server."""
 
 import json
+import sys
+from pathlib import Path
 
+import comfy.model_management as management
 import comfy.sd
+import folder_paths
 import torch
 from comfy import supported_models
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from comfy.ldm.wan.vae import WanVAE
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import ComfyExtension, io
+from comfy_extras.nodes_model_advanced import ModelSamplingAuraFlow
 
 CPU, WIDTH = torch.device("cpu"), 32
 FLUX = {
@@ -102,10 +107,17 @@ def randomised(module):
     return module
 
 
+def place():
+    """Where models run, and in which precision."""
+    device = management.get_torch_device()
+    return device, torch.float16 if device.type == "cuda" else torch.float32
+
+
 def vae_for(family):
+    device, dtype = place()
     if family == "qwen":
         state = randomised(WanVAE(16, 16, [1, 2, 4, 4], 2, [], [False, True, True])).state_dict()
-        return comfy.sd.VAE(state, device=CPU, dtype=torch.float32)
+        return comfy.sd.VAE(state, device=device, dtype=dtype)
     channels = {"kontext": 16, "flux2": 32, "sdxl": 4}[family]
     shape = {
         "double_z": True,
@@ -121,11 +133,20 @@ def vae_for(family):
     }
     options = {"ddconfig": shape, "embed_dim": channels}
     vae = comfy.sd.VAE(
-        randomised(AutoencoderKL(**options)).state_dict(), CPU, {"params": options}, torch.float32
+        randomised(AutoencoderKL(**options)).state_dict(), device, {"params": options}, dtype
     )
     vae.downscale_ratio = vae.upscale_ratio = 16 if family == "flux2" else 8
     vae.latent_channels = 128 if family == "flux2" else channels
     return vae
+
+
+def with_lora(patcher, strength, size=1.0):
+    layer = "diffusion_model.double_blocks.0.img_attn.proj"
+    lora = {
+        f"{layer}.lora_up.weight": size * torch.eye(128, 4),
+        f"{layer}.lora_down.weight": torch.eye(4, 128),
+    }
+    return comfy.sd.load_lora_for_models(patcher, None, lora, strength, 0)[0]
 
 
 class SmallModel(io.ComfyNode):
@@ -139,21 +160,15 @@ class SmallModel(io.ComfyNode):
     @classmethod
     def execute(cls, family):
         config = MODELS[family][0](MODELS[family][1])
-        is_quantised = family == "kontext"  # and has a LoRA
+        is_quantised, (device, dtype) = family == "kontext", place()  # that one also has a LoRA
         config.set_inference_dtype(
-            torch.float8_e4m3fn if is_quantised else torch.float32,
-            torch.float32 if is_quantised else None,
+            torch.float8_e4m3fn if is_quantised else dtype, dtype if is_quantised else None
         )
         model, vae = config.get_model({}, device=CPU), vae_for(family)
         randomised(model.diffusion_model)
-        patcher = ModelPatcher(model, CPU, CPU)
+        patcher = ModelPatcher(model, device, CPU)
         if is_quantised:
-            layer = "diffusion_model.double_blocks.0.img_attn.proj"
-            lora = {
-                f"{layer}.lora_up.weight": torch.eye(128, 4),
-                f"{layer}.lora_down.weight": torch.eye(4, 128),
-            }
-            patcher = comfy.sd.load_lora_for_models(patcher, None, lora, 1, 0)[0]
+            patcher = with_lora(patcher, 1.0)
             assert patcher.patches
         encode, decode = vae.encode, vae.decode
         vae.encode = lambda pixels: CALLS.append(("encode", latent := encode(pixels))) or latent
@@ -176,6 +191,40 @@ class LastLatents(io.ComfyNode):
         return io.NodeOutput(ui={"text": [json.dumps(last)]})
 
 
+class ModelKeys(io.ComfyNode):
+    """The keys by which the pack knows versions of one model."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("ModelKeys", is_output_node=True)
+
+    @classmethod
+    def execute(cls):
+        naming = next(m for name, m in sys.modules.items() if name.endswith("adapters.naming"))
+        model = MODELS["kontext"][0](MODELS["kontext"][1]).get_model({}, device=CPU)
+        plain = ModelPatcher(model, CPU, CPU)
+        keys = {"no file": naming.model_key(plain)}
+        (file := Path(folder_paths.get_temp_directory(), "model.safetensors")).write_text("one")
+        plain.cached_patcher_init = (comfy.sd.load_diffusion_model, (str(file), {}))
+        with_function = plain.clone()
+        with_function.set_model_attn1_patch(lambda *arguments: arguments)
+        versions = {
+            "plain": plain,
+            "cloned": plain.clone(),
+            "with a function": with_function,
+            "lora": with_lora(plain, 1.0),
+            "the same lora": with_lora(plain, 1.0),
+            "weaker lora": with_lora(plain, 0.999),
+            "another lora": with_lora(plain, 1.0, 1.001),
+            "shifted": ModelSamplingAuraFlow().patch_aura(plain, 3.0)[0],
+            "shifted more": ModelSamplingAuraFlow().patch_aura(plain, 3.01)[0],
+        }
+        keys |= {name: naming.model_key(patcher) for name, patcher in versions.items()}
+        file.write_text("another")
+        keys["another file"] = naming.model_key(plain)
+        return io.NodeOutput(ui={"text": [json.dumps(keys)]})
+
+
 class Geometry(io.ComfyNode):
     """What Depth Anything 3's node gives, from a file."""
 
@@ -191,7 +240,7 @@ class Geometry(io.ComfyNode):
 
 class Models(ComfyExtension):
     async def get_node_list(self):
-        return [SmallModel, LastLatents, Geometry]
+        return [SmallModel, LastLatents, ModelKeys, Geometry]
 
 
 def comfy_entrypoint():

@@ -15,7 +15,6 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CARD, CPU = torch.device("cuda", 0), torch.device("cpu")
 _WAITS = {"item", "tolist", "nonzero", "unique", "__bool__", "__float__", "__int__", "__index__"}
@@ -32,9 +31,19 @@ def on_card(tensor):
     return getattr(tensor.untyped_storage(), "on_card", None)
 
 
+def _tensors_in(value):
+    if isinstance(value, Tensor):
+        return [] if value.is_meta else [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return (
+        [x for each in value for x in _tensors_in(each)] if isinstance(value, list | tuple) else []
+    )
+
+
 def _placed(result, is_on_card):
-    for tensor in tree_leaves(result):
-        if isinstance(tensor, Tensor) and not tensor.is_meta and on_card(tensor) is None:
+    for tensor in _tensors_in(result):
+        if on_card(tensor) is None:
             tensor.untyped_storage().on_card = is_on_card
     return result
 
@@ -66,8 +75,7 @@ class PretendGpu(TorchFunctionMode):
             return self._attribute(func, args[0], in_kernels)
         if name in {"to", "cpu", "cuda"} and not args[0].is_meta:
             return self._moved(name, args, kwargs, in_kernels)
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        tensors = [x for x in tensors if not x.is_meta]
+        tensors = _tensors_in((args, kwargs))
         sides = {on_card(x) for x in tensors if x.ndim or on_card(x)} - {None}
         if name in {"__getitem__", "__setitem__"} or name.startswith("new_"):
             sides = self._sides_of_method(name, args, sides)
@@ -85,7 +93,7 @@ class PretendGpu(TorchFunctionMode):
         start, result = time.thread_time(), func(*args, **kwargs)
         if side is False:
             self.counts["CPU seconds", _caller()] += time.thread_time() - start
-        elif any(isinstance(x, Tensor) for x in tree_leaves(result)):
+        elif _tensors_in(result):
             self.counts["operations", _caller()] += 1
         if side and name in _WAITS | {"new_tensor", "tensor"}:
             self.counts["waits", _caller()] += 1
@@ -102,8 +110,7 @@ class PretendGpu(TorchFunctionMode):
     def _sides_of_method(self, name, args, sides):
         """Indices may be on the CPU, and a slice may be filled from the other side."""
         own = on_card(args[0])
-        indices = [] if name.startswith("new_") else tree_leaves(args[1])
-        indices = [index for index in indices if isinstance(index, Tensor) and index.ndim]
+        indices = [] if name.startswith("new_") else [x for x in _tensors_in(args[1]) if x.ndim]
         if own and any(index.dtype == torch.bool or not on_card(index) for index in indices):
             self.counts["waits", _caller()] += 1
         values = [x for x in args[2:] if indices and isinstance(x, Tensor) and x.ndim]
@@ -146,6 +153,11 @@ class _AnyGenerator(type):
         return isinstance(value, real)
 
 
+class _Autocast(torch.autocast):
+    def __init__(self, device_type, *more, **named):
+        super().__init__("cpu", *more, **named)
+
+
 class Counts(Counter):
     """By what was counted, and by the file that did it."""
 
@@ -184,6 +196,7 @@ def pretend_gpu(package="mvedit_core", vram=8 * 2**30, kernels_on_card=True):
         }
         stack.enter_context(patch.multiple(torch.cuda, **pretended))
         stack.enter_context(patch.object(torch, "Generator", _AnyGenerator("Generator", (), {})))
+        stack.enter_context(patch.object(torch, "autocast", _Autocast))
         stack.enter_context(patch.object(threading.Thread, "run", run))
         stack.enter_context(
             patch.multiple(rasterisers, _builtin=lambda *_: choice, _announced=lambda *_: choice)

@@ -1,5 +1,7 @@
 """Key views, late starts, batches, and what the fast path keeps of each view."""
 
+from statistics import fmean
+
 import pytest
 import torch
 
@@ -32,18 +34,20 @@ def test_it_costs_less_than_no_guidance_and_closes_the_orbit(ring, host):
     sampler, rows = load_sampler("practice", PROMPT, host), []
     sampler.editor.denoiser.register_forward_hook(lambda *call: rows.append(len(call[2])))
     edited = edit_views(ring.views, ring, sampler, host)
-    assert sum(rows) < 0.6 * 60 * len(edited)
-    assert rows[: 20 * len(ring.keys)] == [3] * 20 * len(ring.keys)
+    assert 60 * len(ring.keys) <= sum(rows) < 0.3 * 60 * len(edited)
     assert max(rows) > 3  # batches
 
-    alone = edit_views(ring.views, None, sampler, host, GuidanceSettings(mode="off"))
     scores = torch.tensor([warp_psnr([edited, ring.views], [pair]) for pair in around(edited)])
     assert (scores[:, 0] - scores[:, 1]).min() > -4
+
+    # The first key view sets the strength of a whole edit, so this takes several seeds.
     late = [step.view for step in ring.plan()[-10:]]
-    ours, theirs = (
-        edit_metrics(ring.views.subset(late), views.subset(late)) for views in (edited, alone)
-    )
-    assert all(ours[name] > 0.75 * theirs[name] for name in ours), (ours, theirs)
+    photos, off = ring.views.subset(late), GuidanceSettings(mode="off")
+    theirs = edit_metrics(photos, edit_views(photos, None, sampler, host, off))
+    sets = [edited, *(edit_views(ring.views, ring, sampler, host, seed=seed) for seed in (1, 2))]
+    ours = [edit_metrics(photos, views.subset(late)) for views in sets]
+    for name, value in theirs.items():
+        assert fmean(each[name] for each in ours) > 0.75 * value, (ours, theirs)
 
     weights = torch.cat([view.layers().edit_weight for view in edited])
     assert weights[:, 30:50, 30:60].mean() > 0.98

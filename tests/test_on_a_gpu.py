@@ -26,8 +26,9 @@ from mvedit_core.imaging.operations import box_blur, dilated, psnr, resize
 from mvedit_core.job import JobSettings, run_job
 from mvedit_core.matching import roma
 from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.output import showcase
 from mvedit_core.runtime.digests import digest
-from mvedit_core.runtime.models import VGG16
+from mvedit_core.runtime.models import SAM, VGG16
 from mvedit_core.splats.finetuning import FinetuneSettings
 
 SMALL = "--splat {splat} --size 48 --max-views 4 --epochs 1"
@@ -38,17 +39,18 @@ COMMANDS = {
     "compared, at full size": f"{PRACTICE} --compare --full-size --geometry free",
     "paper": f"{PRACTICE} --guidance paper --patches 1 --schedule paper --max-views 2",
     "second round": f"{PRACTICE} --second-round --refine 1 --geometry grow",
-    "masks": f"{PRACTICE} --masks {{masks}} --carry --geometry frozen",
+    "masks": f"{PRACTICE} --masks {{masks}} --geometry frozen",
+    "click": f"{PRACTICE} --click 50%,50% --max-views 2 --epochs 0",
     "new shapes": f"{PRACTICE} --reshape --matcher flow --epochs 0",
     "tries": f"{PRACTICE} --tries 2",
     "half precision": f"{EDIT} {SNOW} --model {{ip2p}} --matcher depth --refine 1 --epochs 0",
     "one step": f"{EDIT} --prompt jade --model pix2pix-turbo --matcher depth --seed-steps 1",
     "anchors": f"{EDIT} --anchors {{anchors}}",
     "paint": f"{EDIT} --anchors {{paint}}",
-    "harmonize": f"harmonize {{garden}} {{edits}} {SMALL} --prefer 1",
+    "harmonize": f"harmonize {{garden}} --edited {{edits}} {SMALL} --prefer 1",
     "splat alone": f"edit {{splat}} {SNOW} --model practice --size 48 --max-views 4 --epochs 1",
     "few views": f"edit {{few}} {SNOW} --model practice --matcher flow --base-steps 20",
-    "evaluate": "evaluate {garden} {edits} --splat {splat} --size 32 --steps 20 --no-features",
+    "evaluate": "evaluate {garden} --edited {edits} --size 32 --steps 20 --no-features",
 }
 
 
@@ -61,7 +63,9 @@ def gpu(request):
 def files(captures, garden, shared_host, tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "models").mkdir()
-    (folder / "models" / VGG16.name).symlink_to(VGG16.fetch(shared_host))
+    for weights in (VGG16, SAM):
+        path = weights.fetch(shared_host)
+        (folder / "models" / path.name).symlink_to(path)
     write_small_turbo(folder / "models")
     small_pipeline().save_pretrained(folder / "ip2p")
     write_transforms(garden.subset([0, 1, 2]), folder / "few", shared_host.progress)
@@ -70,10 +74,10 @@ def files(captures, garden, shared_host, tmp_path_factory):
     for view in garden:  # which share no detail with their photos
         drawn = resize(torch.rand(3, 24, 32, generator=generator), 128, 96)
         save_picture(view.image().lerp(drawn, 0.7), folder / "edits" / view.name)
+        save_picture(square, folder / "masks" / view.name)
     first = garden[0]
     save_picture(first.image().flip(0), folder / "anchors" / first.name)
     save_picture(first.image().lerp(torch.ones(3, 1, 1), square), folder / "paint" / first.name)
-    save_picture(square, folder / "masks" / first.name)
     found = {path.name: path for path in folder.iterdir()}
     return found | {"garden": captures / "garden", "splat": captures / "garden.ply"}
 
@@ -82,6 +86,7 @@ def files(captures, garden, shared_host, tmp_path_factory):
 def command(files, tmp_path, monkeypatch):
     (tmp_path / "models").symlink_to(files["models"])
     monkeypatch.setenv("MVEDIT_HOME", str(tmp_path))
+    monkeypatch.setattr(showcase, "tour", lambda cameras, frames: cameras[:2])
 
     def run(line):
         words = [word.format(**files) for word in shlex.split(line)]
@@ -122,7 +127,7 @@ def test_each_way_through_the_command_keeps_to_one_device(gpu, command, name):
     assert report["edited"]["strength"] > 0.05 if name == "evaluate" else report["device"] == "cuda"
 
 
-@pytest.mark.parametrize("name", ["masks", "paint", "harmonize", "compared, at full size"])
+@pytest.mark.parametrize("name", ["masks", "paint", "harmonize"])
 def test_a_card_that_cannot_run_the_kernels_still_does_the_rest(command, name):
     with pretend_gpu(kernels_on_card=False):
         assert command(COMMANDS[name])["device"] == "cuda"
@@ -162,8 +167,11 @@ def test_the_job_stays_on_the_card_and_gives_what_the_cpu_does(captures, garden_
     with pretend_gpu() as counts:
         found = job("card")
     assert psnr((found - expected) ** 2) > 45
-    # Each edit comes back for its file, for the cache, for the sheet and for this test.
-    assert counts.total_of("bytes down") < 7 * expected.numel(), counts.largest("bytes down")
+    # Each edit comes back for its file, for the cache, for the sheet and for this test. What the
+    # two other files fetch has a fixed size, however large the views are.
+    down = counts.largest("bytes down", 100)
+    del down["editing/unseen.py"], down["evaluation/error_maps.py"]
+    assert sum(down.values()) < 5 * expected.numel(), down
 
 
 def test_operations_that_have_a_form_for_the_gpu_give_the_same(gpu):

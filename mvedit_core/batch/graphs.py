@@ -10,7 +10,7 @@ from ..editors import turbo
 from ..errors import MVEditError, parsing
 from ..guidance.settings import GuidanceSettings, Mode
 from ..matching.choosing import MatcherName
-from ..plan import JobSettings, plan_job
+from ..plan import JobPlan, JobSettings, plan_job
 from ..runtime import limits
 from ..splats.finetuning import FinetuneSettings
 from .table import LABELS, Row, parsed
@@ -73,7 +73,7 @@ def usual_job(row: Row, count_photos: Callable[[str], int]) -> tuple[Graph, dict
     graph = {
         "load": _node("LoadMultiView"),
         "base": _node("MVEditLoadSplat") if has_splat else _node("MVEditTrainSplat", views=views),
-        "match": _matcher_node(plan.settings.matcher, views),
+        "match": _matcher_node(plan, views),
         "save": _node("MVEditSaveCapture", views=edited),
     }
     matches = {"matches": ["match", 0]} if plan.is_guided else {}
@@ -92,10 +92,10 @@ def usual_job(row: Row, count_photos: Callable[[str], int]) -> tuple[Graph, dict
     return graph, cells
 
 
-def _matcher_node(matcher: MatcherName | None, views: list[Any]) -> Graph:
-    if matcher == "depth":
-        return _node("MVEditDepthMatch", views=views, splat=["base", 0])
-    return _node("MVEditFlowMatch" if matcher == "flow" else "RoMaMatch", views=views)
+def _matcher_node(plan: JobPlan, views: list[Any]) -> Graph:
+    kinds = {"depth": "MVEditDepthMatch", "flow": "MVEditFlowMatch", "roma": "RoMaMatch"}
+    splat = {"splat": ["base", 0]} if plan.matches_use_splat else {}
+    return _node(kinds[plan.settings.matcher or "roma"], views=views, **splat)
 
 
 def _editor_nodes(model: str | None, links: dict[str, Any]) -> Graph:

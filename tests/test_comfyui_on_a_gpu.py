@@ -1,0 +1,78 @@
+"""The nodes, in a real ComfyUI that runs on the pretend GPU."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from comfy_server import example, node, serve
+from graphs import edit_graph, exported, pictures
+from test_any_model import any_model_graph
+
+from mvedit_core.imaging.files import save_picture
+from mvedit_core.imaging.operations import psnr
+
+
+@pytest.fixture(scope="module")
+def card(captures, garden, tmp_path_factory):
+    names = ("helper_nodes", "model_nodes", "pretend_gpu")
+    helpers = [Path(__file__).with_name(f"comfy_{name}.py") for name in names]
+    options = ["--cpu", "--cache-ram=0.01"]
+    with serve(tmp_path_factory.mktemp("on-a-gpu"), captures, helpers, options) as running:
+        shutil.copytree(captures / "garden", running.base / "input/my_capture")
+        shutil.copy(captures / "garden.ply", running.base / "input/my_splat.ply")
+        for view in garden:
+            save_picture(view.image().roll(1, 0), running.base / "input/my_edits" / view.name)
+        yield running
+
+
+def reported(card, graph, after, make_room=False):
+    result = card.run(graph | {"card": node("CardReport", after=[after, 0], make_room=make_room)})
+    return json.loads(result["outputs"]["card"]["text"][0]), result
+
+
+def test_views_stay_on_the_card_until_comfyui_wants_the_room(card, server):
+    graph = edit_graph(size=64, steps=3, noise="command")
+    edit = {key: graph[key] for key in "12345"}
+    report, _ = reported(card, edit, "5")
+    pixels = 16 * 3 * 64 * 48
+    assert report["loaded"]["MVEditViews"] > 2 * pixels
+    assert report["bytes down"] < 12 * pixels
+
+    assert "MVEditViews" not in reported(card, edit, "5", make_room=True)[0]["loaded"]
+    report, result = reported(card, graph, "9")
+    assert report["loaded"]["MVEditViews"] >= pixels
+    expected = pictures(server, server.run(graph), "10")
+    assert psnr((pictures(card, result, "10") - expected) ** 2) > 40
+
+
+@pytest.mark.parametrize("family", ["kontext", "sdxl"])
+def test_a_model_in_half_precision_is_guided(card, family):
+    free, guided = (card.run(any_model_graph(family, level)) for level in (0.0, 1.0))
+    latents = [json.loads(result["outputs"]["last"]["text"][0]) for result in (free, guided)]
+    target = torch.tensor(latents[1]["encode"])
+    before, after = ((torch.tensor(each["decode"]) - target).norm() for each in latents)
+    assert after < 0.8 * before
+
+
+@pytest.mark.parametrize("name", ["first_run", "harmonize", "splat_only", "sparse_views"])
+def test_an_example_runs(card, name, tmp_path):
+    graph = example(name)
+    smaller = {"size": 64, "epochs": 1, "length": 5, "steps": 4, "count": 8}
+    for key, entry in list(graph.items()):
+        entry["inputs"] |= {key: smaller[key] for key in smaller.keys() & entry["inputs"].keys()}
+        if entry["class_type"] == "MVEditTrainSplat" and name != "sparse_views":
+            graph[key] = node("MVEditLoadSplat", file="garden.ply")
+        elif entry["class_type"] == "CheckpointLoaderSimple":
+            graph[key] = node("MVEditPracticeEditor")
+    assert len(exported(card, card.run(graph), tmp_path)) > 100
+
+
+def test_a_models_key_names_its_file_and_its_loras_or_is_unknown(server):
+    result = server.run({"keys": node("ModelKeys")})
+    keys = json.loads(result["outputs"]["keys"]["text"][0])
+    assert (keys["plain"], keys["lora"]) == (keys.pop("cloned"), keys.pop("the same lora"))
+    assert [keys.pop(name) for name in ("no file", "with a function")] == [None, None]
+    assert None not in keys.values()
+    assert len(set(keys.values())) == len(keys) == 7
