@@ -153,11 +153,6 @@ class _AnyGenerator(type):
         return isinstance(value, real)
 
 
-class _Autocast(torch.autocast):
-    def __init__(self, device_type, *more, **named):
-        super().__init__("cpu", *more, **named)
-
-
 class Counts(Counter):
     """By what was counted, and by the file that did it."""
 
@@ -189,6 +184,7 @@ def pretend_gpu(package="mvedit_core", vram=8 * 2**30, kernels_on_card=True):
             "get_device_properties": lambda _: SimpleNamespace(total_memory=vram),
             "mem_get_info": lambda _: (vram, vram),
             "memory_stats": lambda *_, **__: Counter(),
+            "synchronize": lambda *_: None,
             "memory_allocated": lambda _: 0,
             "memory_reserved": lambda _: 0,
             "get_per_process_memory_fraction": lambda _: 1.0,
@@ -196,7 +192,6 @@ def pretend_gpu(package="mvedit_core", vram=8 * 2**30, kernels_on_card=True):
         }
         stack.enter_context(patch.multiple(torch.cuda, **pretended))
         stack.enter_context(patch.object(torch, "Generator", _AnyGenerator("Generator", (), {})))
-        stack.enter_context(patch.object(torch, "autocast", _Autocast))
         stack.enter_context(patch.object(threading.Thread, "run", run))
         stack.enter_context(
             patch.multiple(rasterisers, _builtin=lambda *_: choice, _announced=lambda *_: choice)

@@ -48,7 +48,7 @@ def test_views_stay_on_the_card_until_comfyui_wants_the_room(card, server):
 
 
 @pytest.mark.parametrize("family", ["kontext", "sdxl"])
-def test_a_model_in_half_precision_is_guided(card, family):
+def test_a_model_in_half_precision_is_guided(card, pair, family):
     free, guided = (card.run(any_model_graph(family, level)) for level in (0.0, 1.0))
     latents = [json.loads(result["outputs"]["last"]["text"][0]) for result in (free, guided)]
     target = torch.tensor(latents[1]["encode"])

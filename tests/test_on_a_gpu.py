@@ -6,10 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
+import romatch
 import torch
 from conftest import ROMA_SIZES, host_in
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from pretend_gpu import CARD, MixedDevices, pretend_gpu
 from small_ip2p import small_pipeline
 from small_turbo import write_small_turbo
@@ -22,7 +24,7 @@ from mvedit_core.editing import edit_views
 from mvedit_core.editors.loading import load_sampler
 from mvedit_core.editors.three_way import SamplerSettings
 from mvedit_core.imaging.files import save_picture
-from mvedit_core.imaging.operations import box_blur, dilated, psnr, resize
+from mvedit_core.imaging.operations import box_blur, dilated, from_pil, psnr, resize
 from mvedit_core.job import JobSettings, run_job
 from mvedit_core.matching import roma
 from mvedit_core.matching.depth import match_by_depth
@@ -139,6 +141,10 @@ def test_roma_on_the_card_matches_only_the_planned_pairs(
 ):
     monkeypatch.setattr(roma, "SIZES", ROMA_SIZES)
     monkeypatch.setattr(roma.RoMaMatcher, "overlap", None)  # the splat says how views overlap
+    if gpu is pretend_gpu:  # it has no autocast, and a CPU takes minutes in half precision
+        make = romatch.roma_indoor
+        single = {"amp_dtype": torch.float32}
+        monkeypatch.setattr(romatch, "roma_indoor", lambda *a, **named: make(*a, **named | single))
     for path in random_roma[1].iterdir():
         (files["models"] / path.name).unlink(missing_ok=True)
         (files["models"] / path.name).symlink_to(path)
@@ -156,22 +162,21 @@ def test_the_job_stays_on_the_card_and_gives_what_the_cpu_does(captures, garden_
         finetune=FinetuneSettings(epochs=0),
     )
 
-    def job(name, **options):
+    def job(name, size, **options):
         host = replace(host_in(tmp_path / name), **options)
-        photos = load_views(read_capture(captures / "garden"), host, 128)
+        photos = load_views(read_capture(captures / "garden"), host, size).subset([*range(8)])
         run_job(photos, settings, tmp_path / name / "out", host, garden_splat)
-        saved = load_views(read_capture(tmp_path / name / "out"), host, 128)
-        return torch.stack([view.image() for view in saved])
+        paths = sorted((tmp_path / name / "out/images").iterdir())
+        return torch.stack([from_pil(Image.open(path)) for path in paths])
 
-    expected = job("cpu", device=torch.device("cpu"))
-    with pretend_gpu() as counts:
-        found = job("card")
+    expected, values, copied = job("cpu", 128, device=torch.device("cpu")), [], []
+    for size in (96, 128):
+        with pretend_gpu() as counts:
+            values.append((found := job(f"card-{size}", size)).numel())
+        copied.append(counts.total_of("bytes down"))
     assert psnr((found - expected) ** 2) > 45
-    # Each edit comes back for its file, for the cache, for the sheet and for this test. What the
-    # two other files fetch has a fixed size, however large the views are.
-    down = counts.largest("bytes down", 100)
-    del down["editing/unseen.py"], down["evaluation/error_maps.py"]
-    assert sum(down.values()) < 5 * expected.numel(), down
+    # Pixels come back only as bytes: for their files, for the cache and for the contact sheet.
+    assert copied[1] - copied[0] < 8 * (values[1] - values[0]), counts.largest("bytes down")
 
 
 def test_operations_that_have_a_form_for_the_gpu_give_the_same(gpu):
