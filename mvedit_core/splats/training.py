@@ -17,7 +17,9 @@ from .render.rasterisers import choose_rasteriser
 
 _STEPS_PER_DEGREE = 1000
 _PUBLISHED_STEPS = 30_000  # the schedule that the learning rates of 3DGS are made for
-_MAX_RATE_FACTOR = 4.0
+_MAX_BOOST = 4.0
+# Not the scales: growing faster, they leave huge Gaussians, which carry a local edit far away.
+_BOOSTED = ("means", "quats", "sh_dc", "sh_rest")
 _DOWNSCALES = ((0.3, 4), (0.6, 2))  # until each fraction of the steps
 _SMALLEST_SIDE = 256  # below it, a step's time goes to the Gaussians and not to the pixels
 
@@ -33,12 +35,10 @@ def default_length(views: Views, host: Host) -> tuple[int, int]:
 
 def _schedule(steps: int, budget: int, max_downscale: int) -> Schedule:
     """That of 3DGS, with two changes of ours: higher rates if it is short, and growing views."""
-    boost = min(max(math.sqrt(_PUBLISHED_STEPS / steps), 1), _MAX_RATE_FACTOR)
+    boost = min(max(math.sqrt(_PUBLISHED_STEPS / steps), 1), _MAX_BOOST)
 
     def learning_rate_factor(name: str, done: float) -> float:
-        if name == "opacity_logits":
-            return 1.0
-        return boost * 0.01**done if name == "means" else boost
+        return (boost if name in _BOOSTED else 1) * (0.01**done if name == "means" else 1)
 
     def downscale(done: float) -> int:
         due = (factor for until, factor in _DOWNSCALES if done < until)
