@@ -17,7 +17,7 @@ from .render.rasterisers import choose_rasteriser
 
 _STEPS_PER_DEGREE = 1000
 _PUBLISHED_STEPS = 30_000  # the schedule that the learning rates of 3DGS are made for
-_MAX_BOOST = 4.0
+_MAX_BOOST = 3.0
 # Not the scales: growing faster, they leave huge Gaussians, which carry a local edit far away.
 _BOOSTED = ("means", "quats", "sh_dc", "sh_rest")
 _DOWNSCALES = ((0.3, 4), (0.6, 2))  # until each fraction of the steps
