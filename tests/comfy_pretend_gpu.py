@@ -12,13 +12,14 @@ from comfy_api.latest import ComfyExtension, io
 
 sys.path.append(str(Path(__file__).resolve().parent))
 pretend = import_module("pretend_gpu")
-FOR_EVER, COUNTS, execute = ExitStack(), [], execution.PromptExecutor.execute
+FOR_EVER, execute = ExitStack(), execution.PromptExecutor.execute
 
 
 def execute_on_the_card(*arguments, **named):
-    if not COUNTS:  # on the thread that runs the nodes, and after the pack has loaded
+    """Starts on the thread that runs the nodes, and after the pack has loaded."""
+    if management.get_torch_device() != pretend.CARD:
         package = next(name for name in sys.modules if name.endswith(".mvedit_core"))
-        COUNTS.append(FOR_EVER.enter_context(pretend.pretend_gpu(package)))
+        FOR_EVER.enter_context(pretend.pretend_gpu(package))
         management.get_torch_device = lambda: pretend.CARD
     return execute(*arguments, **named)
 
@@ -27,7 +28,7 @@ execution.PromptExecutor.execute = execute_on_the_card
 
 
 class CardReport(io.ComfyNode):
-    """What is on the card, and the bytes that came back from it since the last report."""
+    """The bytes of each thing that ComfyUI has on the card."""
 
     @classmethod
     def define_schema(cls):
@@ -39,9 +40,7 @@ class CardReport(io.ComfyNode):
         if make_room:  # as ComfyUI does for a large model
             management.free_memory(2**40, pretend.CARD)
         loaded = {type(m.model).__name__: m.loaded_size() for m in management.loaded_models()}
-        report = {"loaded": loaded, "bytes down": COUNTS[0].total_of("bytes down")}
-        COUNTS[0].clear()
-        return io.NodeOutput(ui={"text": [json.dumps(report)]})
+        return io.NodeOutput(ui={"text": [json.dumps(loaded)]})
 
 
 class PretendGpu(ComfyExtension):

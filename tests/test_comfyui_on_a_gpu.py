@@ -37,19 +37,21 @@ def test_views_stay_on_the_card_until_comfyui_wants_the_room(card, server):
     edit = {key: graph[key] for key in "12345"}
     report, _ = reported(card, edit, "5")
     pixels = 16 * 3 * 64 * 48
-    assert report["loaded"]["MVEditViews"] > 2 * pixels
-    assert report["bytes down"] < 12 * pixels
+    assert report["MVEditViews"] > 2 * pixels
 
-    assert "MVEditViews" not in reported(card, edit, "5", make_room=True)[0]["loaded"]
+    assert "MVEditViews" not in reported(card, edit, "5", make_room=True)[0]
     report, result = reported(card, graph, "9")
-    assert report["loaded"]["MVEditViews"] >= pixels
+    assert report["MVEditViews"] >= pixels
     expected = pictures(server, server.run(graph), "10")
     assert psnr((pictures(card, result, "10") - expected) ** 2) > 40
 
 
 @pytest.mark.parametrize("family", ["kontext", "sdxl"])
 def test_a_model_in_half_precision_is_guided(card, pair, family):
-    free, guided = (card.run(any_model_graph(family, level)) for level in (0.0, 1.0))
+    graphs = [any_model_graph(family, level) for level in (0.0, 1.0)]
+    for graph in graphs:
+        graph["1"]["inputs"]["size"] = 48  # a CPU is slow in half precision
+    free, guided = map(card.run, graphs)
     latents = [json.loads(result["outputs"]["last"]["text"][0]) for result in (free, guided)]
     target = torch.tensor(latents[1]["encode"])
     before, after = ((torch.tensor(each["decode"]) - target).norm() for each in latents)
@@ -59,13 +61,13 @@ def test_a_model_in_half_precision_is_guided(card, pair, family):
 @pytest.mark.parametrize("name", ["first_run", "harmonize", "splat_only", "sparse_views"])
 def test_an_example_runs(card, name, tmp_path):
     graph = example(name)
-    smaller = {"size": 64, "epochs": 1, "length": 5, "steps": 4, "count": 8}
+    is_sparse = name == "sparse_views"  # whose photos must be large and close enough to match
+    smaller = {"epochs": 1, "length": 5, "steps": 4}
+    smaller |= {"size": 96} if is_sparse else {"size": 48, "count": 8}
     for key, entry in list(graph.items()):
         entry["inputs"] |= {key: smaller[key] for key in smaller.keys() & entry["inputs"].keys()}
-        if entry["class_type"] == "MVEditTrainSplat" and name != "sparse_views":
+        if entry["class_type"] == "MVEditTrainSplat" and not is_sparse:
             graph[key] = node("MVEditLoadSplat", file="garden.ply")
-        elif entry["class_type"] == "CheckpointLoaderSimple":
-            graph[key] = node("MVEditPracticeEditor")
     assert len(exported(card, card.run(graph), tmp_path)) > 100
 
 

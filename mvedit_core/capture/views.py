@@ -51,7 +51,7 @@ class View:
 
     def pixels(self) -> Tensor:  # [3, H, W] in [0, 1]
         """The image alone. Like the layers, it is on the host's pixel device."""
-        return self.read_bytes()["image"] / 255
+        return self.read_bytes()["image"].float().div_(255)
 
     def image(self) -> Tensor:  # [3, H, W] in [0, 1]
         """A copy on the CPU."""

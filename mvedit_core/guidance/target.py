@@ -46,7 +46,7 @@ class Blend:
         reach: float = 1.0,  # how much that is drawn toward the colours of what they do see
         radius: int = 0,  # above 0, only so many pixels away from those
     ) -> Target:
-        change = self.weighted - self.confidence * base
+        change = self.weighted.addcmul(self.confidence, base, value=-1)
         near = (2 * box_blur(self.confidence, radius)).clamp(max=1) if radius else 1
         image = base + change.lerp(spread_out(change, self.confidence), reach * near)
         return Target(image.clamp(0, 1), self.confidence, self.detail)

@@ -1,5 +1,6 @@
 """Small operations on images. An image is [C, H, W], with values in [0, 1]."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal
@@ -51,11 +52,15 @@ def sample(
     mode: Literal["nearest", "bilinear", "bicubic"] = "bilinear",
 ) -> Tensor:  # [C, h, w]
     """Beyond the image, its edges repeat."""
-    if mode != "bicubic" and not grid.is_mps:  # Apple's GPUs lack this padding
-        return F.grid_sample(image[None], grid[None], mode, "border", align_corners=False)[0]
-    edge = tensor_like([1 - 1 / image.shape[2], 1 - 1 / image.shape[1]], grid)
-    grid = grid.clamp(-edge, edge)
-    return F.grid_sample(image[None], grid[None], mode, "reflection", align_corners=False)[0]
+    padding = "border"
+    if mode == "bicubic" or grid.is_mps:  # Apple's GPUs lack that padding
+        edge = tensor_like([1 - 1 / image.shape[2], 1 - 1 / image.shape[1]], grid)
+        grid, padding = grid.clamp(-edge, edge), "reflection"
+    # On a CPU, torch gives each image of a batch to one thread. So bands of rows make the batch.
+    is_shared = grid.is_cpu and not image.requires_grad
+    bands = math.gcd(len(grid), torch.get_num_threads()) if is_shared else 1
+    batch = (image.expand(bands, -1, -1, -1), grid.unflatten(0, (bands, len(grid) // bands)))
+    return F.grid_sample(*batch, mode, padding, align_corners=False).transpose(0, 1).flatten(1, 2)
 
 
 def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C, height, width]

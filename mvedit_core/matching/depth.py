@@ -138,12 +138,15 @@ class DepthMatcher(_ThroughDepth):
         """
         here, there = (self._geometry.camera(view).capped(REFERENCE_SIDE) for view in (a, b))
         seen, size = self._seen_by(a), (here.height, here.width)
-        maps = torch.stack([seen.depth, seen.uncertainty, match.confidence])
-        depth, uncertainty, confidence = F.interpolate(maps[None], size, mode="nearest-exact")[0]
+        stacked = torch.stack([seen.depth, seen.uncertainty, match.confidence])
+        maps = [stacked, match.warp_ab.movedim(-1, 0), a.pixels()]
+        (depth, uncertainty, confidence), warp_ab, photo = (
+            F.interpolate(each[None], size, mode="nearest-exact")[0] for each in maps
+        )
         depths = (depth, depth * (1 + uncertainty))
         near, far = (there.project(here.unproject(each))[0] for each in depths)
-        difference = (a.pixels() - sample(b.pixels(), match.warp_ab)).abs().mean(0, keepdim=True)
-        difference = box_blur(resize(difference, here.width, here.height), 1)[0] + _PHOTO_NOISE
+        difference = (photo - sample(b.pixels(), warp_ab.movedim(0, -1))).abs()
+        difference = box_blur(difference.mean(0, keepdim=True), 1)[0] + _PHOTO_NOISE
         usual = difference.where(confidence > 0, torch.nan).nanmedian()
         error = torch.hypot(*(far - near).unbind(-1)) * (difference / usual) ** 0.7
         ceiling = _IMPRECISE + (1 - _IMPRECISE) * fading(error / _PRECISE).nan_to_num()

@@ -25,8 +25,12 @@ def find_transform(splat: Gaussians, views: Views, host: Host) -> np.ndarray | N
     """The similarity from the capture's world to the splat's, or None if there seems to be none."""
     (photos := views.unedited or views).require_cameras()
 
+    scores: dict[bytes, float] = {}
+
     def score(transform: np.ndarray) -> float:
-        return likeness(splat, photos.transformed(transform), host)
+        if (key := transform.tobytes()) not in scores:
+            scores[key] = likeness(splat, photos.transformed(transform), host)
+        return scores[key]
 
     def is_exact(transform: np.ndarray) -> bool:
         return (
@@ -53,9 +57,12 @@ def find_transform(splat: Gaussians, views: Views, host: Host) -> np.ndarray | N
         is_like = is_featureless(photos) or score(transform) >= _MIN_LIKENESS
         return {"frame": torch.tensor(transform)} if is_like else {}
 
-    found = host.store.get(
-        digest("similarity", splat.key, photos.key, *photos.splat_transforms), build
-    )
+    def key(*hints: np.ndarray) -> str:
+        return digest("similarity", splat.key, photos.key, *hints)
+
+    found = host.store.get(key(*photos.splat_transforms), build)
+    if found and not host.store.has(confirmed := key(found["frame"].numpy())):
+        host.store.put(confirmed, found)  # later stages give the result as their hint
     return found["frame"].numpy() if found else None
 
 
