@@ -17,7 +17,7 @@ from test_rasteriser import canvas_of, values_and_gradients
 from mvedit_core.splats.render.kernels import driver, gpu
 from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
 from mvedit_core.splats.render.kernels.gpu import GpuRasteriser
-from mvedit_core.splats.render.rasterisers import why_not
+from mvedit_core.splats.render.probe import why_not
 
 TOOL = runpy.run_path(PACK / "tools/compile_kernels.py")
 PROGRAMS = [driver.PTX / f"{name}.ptx" for name in TOOL["SIGNATURES"]]

@@ -21,11 +21,11 @@ from mvedit_core.splats.render.kernels.autograd import Project
 from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
 from mvedit_core.splats.render.kernels.gpu import GpuRasteriser
 from mvedit_core.splats.render.kernels.projection import packed
+from mvedit_core.splats.render.probe import why_not
 from mvedit_core.splats.render.rasterisers import (
     GsplatRasteriser,
     choose_rasteriser,
     explain_rasteriser,
-    why_not,
     why_not_gsplat,
 )
 

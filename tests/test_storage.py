@@ -136,3 +136,10 @@ def test_a_place_that_cannot_take_the_result_is_refused_up_front(tmp_path):
     require_unused(tmp_path / "new/folder")
     with pytest.raises(MVEditError, match="not a writable folder"):
         require_unused(tmp_path / "file/out")
+
+
+def test_a_digest_goes_by_values_and_not_by_how_they_lie_in_memory():
+    table = torch.arange(12.0).view(3, 4)
+    for part in (table.T, table[:1, 2], table[1, 2], table[:0, 1], table[:, :1].expand(3, 2)):
+        assert digests.digest(part) == digests.digest(torch.tensor(part.tolist()))
+    assert len({digests.digest(x) for x in (table, table.T, table.flatten(), table.half())}) == 4

@@ -1,5 +1,7 @@
 """Compiles the GPU kernels from their Python source to the PTX files that the pack ships.
 
+It also records the results that they must give on first use.
+
 Run it after any change to a kernel. It needs no GPU. Use an environment of its own, with CUDA
 12.0's compiler: a driver refuses PTX from a compiler that is newer than itself.
 
@@ -83,5 +85,16 @@ def main() -> None:
         (KERNELS / f"ptx/{name}.ptx").write_text("\n".join([*header, *lines, ""]))
 
 
+def record_probe() -> None:
+    from safetensors.torch import save_file
+
+    from mvedit_core.splats.render.kernels.cpu import CpuRasteriser
+    from mvedit_core.splats.render.probe import EXPECTED, probe_all
+
+    found = probe_all(CpuRasteriser())
+    save_file({name: value.detach().clone() for name, value in found.items()}, EXPECTED)
+
+
 if __name__ == "__main__":
     main()
+    record_probe()

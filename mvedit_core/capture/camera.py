@@ -109,9 +109,11 @@ class Camera:
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:  # [..., 3] -> [..., 2], [...]
         """The pixel positions and the depths of points in the world."""
         matrix = tensor_like(self.intrinsics @ self.world_to_camera[:3], points)
-        # One plane for each coordinate, since torch is slow along an axis of length 2 or 3.
-        planes = matrix[:, 3:].addmm(matrix[:, :3], points.reshape(-1, 3).T)
-        planes = planes.view(3, *points.shape[:-1])
+        *columns, planes = matrix.T.reshape(4, 3, *[1] * (points.ndim - 1))
+        # One plane for each coordinate, since torch is slow along an axis of length 2 or 3. No
+        # matrix product, since another program may have lowered the precision of those on a GPU.
+        for column, coordinate in zip(columns, points.unbind(-1), strict=True):
+            planes = planes.addcmul(column, coordinate)
         return (planes[:2] / planes[2].clamp(min=1e-9)).movedim(0, -1), planes[2]
 
     def rays(self) -> Tensor:  # [H, W, 3]

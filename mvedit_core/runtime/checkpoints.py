@@ -9,7 +9,7 @@ import torch
 from ..host import Host
 from .cache import Tensors, copied
 
-_FREE_SAVE_SECONDS = 0.15  # slower saves are made less often, in proportion
+_FREE_BYTES = 10**8  # a larger state is saved less often, in proportion
 
 
 class ResumableTask(Protocol):
@@ -44,13 +44,14 @@ def run_resumably(
             state = copied(task.state()) | {"done": torch.tensor(done)}
             host.progress.wait_for(lambda: host.store.put(checkpoint, state))
 
-        due = time.monotonic() + host.checkpoint_seconds
+        saved = looked = time.monotonic()
         for number in host.progress.track(stage, range(steps), start):
             task.step(number)
-            if (now := time.monotonic()) >= due:
-                save(number + 1)
-                slowness = max(1, (time.monotonic() - now) / _FREE_SAVE_SECONDS)
-                due = time.monotonic() + slowness * host.checkpoint_seconds
+            if (now := time.monotonic()) >= looked + host.checkpoint_seconds:
+                looked, size = now, sum(value.nbytes for value in task.state().values())
+                if now >= saved + size / _FREE_BYTES * host.checkpoint_seconds:
+                    save(number + 1)
+                    saved = looked = time.monotonic()
         return task.result()
 
     result = host.store.get(key, build)

@@ -43,7 +43,8 @@ def digest(*parts: object) -> str:
     for part in parts:
         if isinstance(part, Tensor):
             state.update(f"{part.dtype}{part.shape}".encode())
-            data = part.detach().reshape(-1).contiguous().view(torch.uint8)
+            flat = part.detach().contiguous()
+            data = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
             state.update((_row_hashes(data) if data.is_cuda else data).cpu().numpy().data)
         elif isinstance(part, np.ndarray):
             state.update(f"{part.dtype}{part.shape}".encode())

@@ -11,17 +11,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...capture.camera import Camera, look_at
+from ...capture.camera import Camera
 from ...errors import MVEditError
 from ...host import Host, gradients
 from ...runtime.libraries import describe_missing
-from ...runtime.memory import Retries, is_out_of_memory
+from ...runtime.memory import Retries
 from ..gaussians import Gaussians
 from .interface import Rasteriser, Rendering
+from .probe import probe_all, probe_rendering, why_not
 
 if TYPE_CHECKING:
     from .kernels.autograd import KernelRasteriser, Run
@@ -69,58 +69,9 @@ class GsplatRasteriser:
         return Rendering(image, alpha, info["means2d"], (info["radii"][0] > 0).all(-1))
 
 
-def _probe(rasteriser: Rasteriser) -> list[Tensor]:
-    """A tiny scene's image, and the gradient of each parameter.
-
-    Most of its Gaussians are faint, so that a tile has more than one batch of them to show.
-    """
-    generator = torch.Generator().manual_seed(0)
-    shapes = ((3,), (3,), (4,), (), (3,), (15, 3))
-    parts = [torch.randn(160, *shape, generator=generator) / 2 for shape in shapes]
-    parts[1] -= 1
-    parts[3][8:] -= 3
-    scene = Gaussians(*(part.to(rasteriser.device).requires_grad_() for part in parts))
-    pose = look_at(np.array([1.0, -1, -3]), np.zeros(3), np.array([0, -1.0, 0]))
-    rendering = rasteriser(scene, Camera(19, 11, 14, 12, 9, 6, pose))
-    canvas = torch.cat([rendering.image, rendering.alpha])
-    v_canvas = torch.randn(canvas.shape, generator=generator).to(canvas)
-    v_scene = torch.autograd.grad(canvas, list(scene.tensors().values()), v_canvas)
-    return [canvas, *v_scene]
-
-
-def _probe_all(rasteriser: "KernelRasteriser") -> list[Tensor]:
-    """With the results of the kernels that only training uses: the loss and Adam."""
-    from .kernels.adam import adam
-    from .kernels.autograd import L1AndSsim
-
-    noise = torch.rand(2, 3, 7, 9, generator=torch.Generator().manual_seed(0))
-    image, target = (each.to(rasteriser.device, copy=True) for each in noise)
-    loss: Any = L1AndSsim.apply(rasteriser.run, image.requires_grad_(), target, 0.5)
-    (v_image,) = torch.autograd.grad(loss, image)
-    values, moments, active = torch.zeros_like(target[0]), target[:2], target[2, :, 0] > 0.5
-    rasteriser.run(adam, values, target[2], moments, active, 1.0, 0.6, 0.8, 0.1, grid=(7, 9))
-    return [*_probe(rasteriser), loss, v_image, values, moments]
-
-
-def why_not(
-    make: Callable[[], Any], probe: Callable[[Any], list[Tensor]] = _probe_all
-) -> str | None:
-    """Check it against the CPU kernels. gsplat imports without complaint where it cannot run."""
-    with gradients():
-        expected = probe(_cpu_kernels())
-        try:
-            found = [value.cpu() for value in probe(make())]
-        except Exception as error:  # a missing compiler or library shows up as anything at all
-            if is_out_of_memory(error):  # which says nothing about the rasteriser
-                raise
-            return f"{type(error).__name__}: {str(error)[:200]}"
-    agree = all((a - b).norm() <= 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
-    return None if agree else "its test image or gradients differ from the CPU's"
-
-
 def why_not_gsplat(device: torch.device) -> str | None:
     """If gsplat is not built, this compiles it."""
-    return why_not(lambda: GsplatRasteriser(device), _probe)
+    return why_not(lambda: GsplatRasteriser(device), probe_rendering)
 
 
 def _extensions_folder() -> Path:
@@ -151,7 +102,7 @@ def _cpu_kernels() -> "KernelRasteriser":
     from .kernels.cpu import CpuRasteriser
 
     with gradients():
-        _probe_all(rasteriser := CpuRasteriser())  # compiles every kernel
+        probe_all(rasteriser := CpuRasteriser())  # compiles every kernel
     return rasteriser
 
 
