@@ -10,7 +10,7 @@ from ..errors import MVEditError
 from ..imaging.files import SUFFIXES
 from ..runtime import limits
 from ..runtime.digests import digest, remembered_sha256
-from ..runtime.scratch import Scratch
+from ..runtime.scratch import TemporaryFolder
 from .picking import stem_of
 
 _IMAGE_FOLDER = re.compile(r"images(_\d+)?")
@@ -50,7 +50,7 @@ def _folded(name: str) -> str:
 
 
 class Folder:
-    def __init__(self, root: Path, scratch: Scratch | None = None) -> None:
+    def __init__(self, root: Path, scratch: TemporaryFolder | None = None) -> None:
         self.root, self.scratch = root, scratch  # a zip's files last as long as `scratch`
         self.files = {path.relative_to(root).as_posix(): path for path in walk(root)}
         self.photos = [n for n, p in self.files.items() if p.suffix.lower() in SUFFIXES]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..capture.record import EditRecord, ViewRecord
@@ -14,15 +13,16 @@ from ..guidance.settings import GuidanceSettings
 from ..guidance.target import Neighbour
 from ..host import Host
 from ..imaging.displacement import registered
-from ..imaging.operations import box_blur, resize, to_bytes
+from ..imaging.operations import box_blur, to_bytes
 from ..matching.covering import SMALL_HOLES
 from ..matching.flow import FlowMatcher
 from ..matching.graph import Step
 from ..matching.matcher import Matcher
-from ..matching.sky import CELL, reached
+from ..matching.sky import CELL
 from ..matching.warp import Match
 from ..runtime.cache import Tensors, prefixed, under
 from ..runtime.digests import digest
+from .confirming import Confirmations
 from .following import copied, followed, harmonized
 from .model_pass import ModelPass, SamplingTask
 from .paint import only_paint
@@ -30,8 +30,6 @@ from .plan import Plan
 from .request import EditRequest, EditResult, fitted, has_anything_wanted
 from .unseen import NearbyChange
 
-_UNCONFIRMED = 0.25  # weight, in the splat, of what only one view shows
-_MOVED = 0.03  # of a colour: where registering changed an anchor by more, no view confirms it
 _EXAMPLES = 16  # finished views from which an edit's look is taken
 
 
@@ -53,8 +51,8 @@ class Loop:
         self.edited: dict[int, View] = {}  # with their outlines on the photos'
         self._details: dict[int, Callable[[], Tensors]] = {}
         self._keys: dict[int, str] = {}  # of each finished view's photo, edit and detail
-        self._confirmed: dict[int, Tensor] = {}  # [1, h, w] coarse, bool
         self._scratch = host.scratch()
+        self._confirmations = Confirmations(self.views, self._scratch)
 
     def run(self) -> Views:
         views, progress = self.views, self.host.progress
@@ -77,7 +75,7 @@ class Loop:
             is_key = step.is_key and bool(self.drafts or self._is_modelled(step))
             guides = tuple(views[other].name for other in step.neighbours)
             records[views[step.view].name] = ViewRecord("key" if is_key else "follower", guides)
-        agree = bool(self._confirmed or (plan.anchors and self.matches))
+        agree = bool(self._confirmations.cells or (plan.anchors and self.matches))
         return EditRecord(agree=agree, reshaped=self.settings.reshape, views=records)
 
     def _edit(self, steps: list[Step]) -> None:
@@ -182,28 +180,8 @@ class Loop:
         self.host.progress.preview(made.image)
 
     def _weighted(self, index: int) -> View:
-        """Content that no other view confirms weighs less in the splat, where it would float."""
-        view = self.edited[index]
-        if index not in self._confirmed and not (index in self.plan.anchors and self.matches):
-            return view
-        layers = view.layers()
-        if index in self.plan.anchors:  # it stays as it was given, also where it has moved
-            given = fitted(self.plan.anchors[index], view)[0]
-            confirmed = (box_blur((given - layers.image).abs(), 2).amax(0, True) < _MOVED).float()
-            layers = replace(layers, image=given)
-        else:
-            confirmed = resize(
-                self._confirmed[index].float(), view.camera.width, view.camera.height
-            )
-        confirmed = confirmed * (1 - layers.or_zeros(layers.unseen))
-        weight = _UNCONFIRMED + (1 - _UNCONFIRMED) * confirmed
-        return view.with_layers(replace(layers, edit_weight=weight), self._scratch)
-
-    def _confirm_both(self, a: int, b: int, match: Match) -> None:
-        found = (match.confidence > 0).float()
-        here = F.max_pool2d(found[None], CELL, ceil_mode=True)
-        for index, cells in ((a, here), (b, reached(match, found, self.views[b].camera))):
-            self._confirmed[index] = (cells > 0) | self._confirmed.get(index, False)
+        anchor = self.plan.anchors.get(index) if self.matches else None
+        return self._confirmations.weighted(index, self.edited[index], anchor)
 
     def _request(self, step: Step) -> EditRequest:
         view, matches = self.views[step.view], self.matches
@@ -220,7 +198,7 @@ class Loop:
             ]
         neighbours = []
         for other, (photo, match) in zip(step.neighbours, found, strict=True):
-            self._confirm_both(step.view, other, match)
+            self._confirmations.add(step.view, other, match)
             stored = self._details[other]()
             detail = stored["detail"] / 255 if stored else None
             key = digest(self._keys[other], matches.key(step.view, other))

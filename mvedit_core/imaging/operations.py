@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 _CPU = torch.device("cpu")
+_LARGEST_FILTER = 160  # both sides' scales. Torch's antialiasing fails on a GPU from about 190
 
 
 def tensor_like(values: Any, like: Tensor) -> Tensor:
@@ -64,6 +65,8 @@ def sample(
 
 
 def resize(image: Tensor, width: int, height: int) -> Tensor:  # [C, H, W] -> [C, height, width]
+    if image.is_cuda and image.shape[1] / height + image.shape[2] / width > _LARGEST_FILTER:
+        return area_resize(image, width, height)
     shrinks = height < image.shape[1] or width < image.shape[2]
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=shrinks)[0]
 

@@ -7,10 +7,9 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-import torch
 
 from ..capture.camera import spread_order
-from ..capture.views import View, Views
+from ..capture.views import Views
 from ..errors import MVEditError
 from ..host import Host
 from ..runtime.cache import Tensors
@@ -18,12 +17,10 @@ from ..runtime.digests import digest
 from ..runtime.progress import Progress
 from . import graph
 from .covering import Coverage
-from .geometry import Geometry, Visibility
 from .graph import NEIGHBOURS, Step
 from .matcher import Matcher
+from .overlap import measure_overlap, overlap_by_geometry
 from .warp import Match
-
-_CANDIDATES, _VIEWS_A_CANDIDATE = 96, 8  # the least number of possible keys, and how it grows
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,18 +103,18 @@ def match_views(
     tried = graph.shortlist(views.separations, order)
     try:
         if matcher.geometry:
-            overlap, coverage = _by_geometry(views, matcher.geometry, order, tried, host)
+            overlap, coverage = overlap_by_geometry(views, matcher.geometry, order, tried, host)
             coverage = None if anchors else coverage
         else:
             overlap = np.zeros((len(views), len(views)), np.float32)
-            _measure(overlap, tried, views, matcher, anchors, host, "Measuring overlap")
+            measure_overlap(overlap, tried, views, matcher, anchors, host, "Measuring overlap")
         if not more_keys:
             keys = np.array(anchors)
         else:
             keys = coverage.keys() if coverage else graph.choose_keys(overlap, order)
         if not matcher.geometry:
             more = graph.pairs_with_keys(views.separations, keys) - tried
-            _measure(overlap, more, views, matcher, anchors, host, "Linking key views")
+            measure_overlap(overlap, more, views, matcher, anchors, host, "Linking key views")
         if not more_keys:  # outward from the anchors, so that each view can pass them on
             order = np.array([*anchors, *(s.view for s in graph.chain(overlap, 1, anchors))])
         matches = Matches(views, overlap, order, keys, matcher, host, anchors, coverage)
@@ -125,49 +122,3 @@ def match_views(
     finally:
         matcher.release()
     return matches
-
-
-def _measure(
-    overlap: np.ndarray,  # [N, N], to fill in
-    pairs: graph.Pairs,
-    views: Views,
-    matcher: Matcher,
-    anchors: tuple[int, ...],
-    host: Host,
-    stage: str,
-) -> None:
-    def shares(a: View, b: View) -> Tensors:
-        return {"shares": torch.tensor([matcher.overlap(a, b), matcher.overlap(b, a)])}
-
-    for a, b in host.progress.track(stage, sorted(pairs)):
-        if not (a in anchors and b in anchors):
-            key = digest("overlap", matcher.key, views[a].key, views[b].key)
-            found = host.store.get(key, partial(shares, views[a], views[b]))
-            overlap[a, b], overlap[b, a] = found["shares"].tolist()
-
-
-def _by_geometry(
-    views: Views,
-    geometry: Geometry,
-    order: np.ndarray,  # [N]
-    pairs: graph.Pairs,
-    host: Host,
-) -> tuple[np.ndarray, Coverage]:  # the overlap, [N, N]
-    """Each view is compared with the possible keys, and with its partners in `pairs`."""
-    visibility = Visibility(geometry, views, host)
-    candidates = order[: max(_CANDIDATES, len(views) // _VIEWS_A_CANDIDATE)]
-    overlap, is_pair = np.zeros((2, len(views), len(views)), np.float32)
-    for a, b in pairs:
-        is_pair[a, b] = is_pair[b, a] = 1
-    sharp, solid = [], []
-    for view in host.progress.track("Measuring overlap", range(len(views))):
-        others = np.concatenate([candidates, np.flatnonzero(is_pair[view])])
-        sees, sees_sharply = (x.cpu().numpy() for x in visibility.compare(view, others))
-        solid.append(visibility.is_solid(view).cpu().numpy())
-        sharp.append(sees_sharply[: len(candidates)] | (candidates == view)[:, None])
-        # Of what has a depth, which for an object is a small part of the image.
-        overlap[view, others] = (sees & solid[-1]).sum(1) / max(1, solid[-1].sum())
-    np.fill_diagonal(overlap, 0)
-    has_sky = np.array([not view.has_layer("alpha") for view in views])
-    cells = np.array(solid)
-    return overlap, Coverage(candidates, np.array(sharp), cells, cells | has_sky[:, None])

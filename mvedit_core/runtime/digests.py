@@ -58,7 +58,7 @@ def remembered_digest(tensor: Tensor) -> str:
     """The tensor is hashed again only if it has changed."""
     if tensor.is_inference():  # torch does not count its changes
         return digest(tensor)
-    version, found = _remembered.get(tensor, (None, ""))
+    version, found = _remembered.get(tensor) or (None, "")
     if version != tensor._version:
         _remembered[tensor] = tensor._version, (found := digest(tensor))
     return found
