@@ -39,6 +39,7 @@ def test_a_long_node_names_its_stage_and_then_shows_its_result(server, page, pai
         "2": node("MVEditTrainSplat", views=["1", 0], steps=100_000),
         "3": node("End", anything=["2", 0]),
     }
+    server.run(graph | {"2": node("MVEditTrainSplat", views=["1", 0], steps=2)})  # it compiles
     show_graph(page, graph, 2, [400, 400])
     finish = click_run(page, server)
     expect(text_on(page)).to_contain_text("Training the splat: ")

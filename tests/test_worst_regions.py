@@ -11,7 +11,7 @@ from scenes import cropped, near, repainted
 from mvedit_core.capture.layers import Layers
 from mvedit_core.capture.views import View, Views
 from mvedit_core.evaluation.charts import plot
-from mvedit_core.evaluation.error_maps import MatchComparison, SplatComparison
+from mvedit_core.evaluation.error_maps import MatchComparison, SplatComparison, compared_pairs
 from mvedit_core.evaluation.regions import worst_regions
 from mvedit_core.garden.scene import exact_depth, photograph
 from mvedit_core.imaging.operations import from_pil
@@ -49,7 +49,7 @@ def find(request, garden, garden_splat, garden_matches, host):
         if request.param == "splat":
             comparison = SplatComparison(garden_splat, garden.cameras, garden, edited, host)
         else:
-            pairs = [(s.view, other) for s in garden_matches.plan() for other in s.neighbours]
+            pairs = compared_pairs(garden_matches)
             comparison = MatchComparison(garden_matches, pairs, edited, host)
         return worst_regions(comparison, garden.cameras)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,6 +21,8 @@ from .pixels import MATCHED
 CELLS = 32  # on a map's long side
 _COMPARED_SIDE = 128  # finer differences, as between blades of grass, average out at this size
 _COVERED = 0.5  # the alpha below which the splat does not show a pixel
+_PARTNERS = 2
+_DOUBT = 0.3  # in pairs. It makes an error that several pairs show count more than one pair's
 _SAME_SURFACE = 0.1  # of the depth; generous, since a cell spans a range of depths
 
 
@@ -117,6 +120,20 @@ class SplatComparison:
         return self.depths[index]
 
 
+def compared_pairs(matches: Matches) -> list[tuple[int, int]]:
+    """Those of the plan. Where matching is cheap, also each view with those that see most of it.
+
+    A fault that lies in only one pair could be in either of its views.
+    """
+    pairs = {(step.view, other) for step in matches.plan() for other in step.neighbours}
+    if not matches.matcher.sees_pictures:
+        for view, shares in enumerate(matches.overlap):
+            for other in np.argsort(-shares, kind="stable")[:_PARTNERS].tolist():
+                if shares[other] and (other, view) not in pairs:
+                    pairs.add((view, other))
+    return sorted(pairs)
+
+
 class MatchComparison:
     """Edited views against each other. How much their photos differ is the difficulty.
 
@@ -151,7 +168,7 @@ class MatchComparison:
             sums[b].flatten(1).index_add_(1, there, maps.flatten(1)[:, here])
             self.links[a].append((b, here, there))
             self.links[b].append((a, there, here))
-        self.maps = [ErrorMap(*(each / each[2].clamp(min=1))) for each in sums]
+        self.maps = [ErrorMap(*(each / (each[2] + _DOUBT).clamp(min=1))) for each in sums]
 
     def earlier_error(self, index: int) -> Tensor:  # [h, w]
         return self.maps[index].difficulty

@@ -8,7 +8,7 @@ from ..capture.views import Views
 from ..capture.writing import write_capture
 from ..editing.coverage import coverage
 from ..evaluation import edit_metrics, warp_psnr
-from ..evaluation.error_maps import MatchComparison, SplatComparison
+from ..evaluation.error_maps import MatchComparison, SplatComparison, compared_pairs
 from ..evaluation.regions import Region, worst_regions
 from ..host import Host
 from ..imaging.files import save_picture
@@ -45,12 +45,11 @@ def write_results(
 
 
 def _worst_between_views(edited: Views, matches: Matches | None, host: Host) -> list[Region]:
-    """By pairs that have been matched already, so that no matcher has to run again."""
     if matches is None:
         return []
-    planned = [(step.view, other) for step in matches.plan() for other in step.neighbours]
+    pairs = compared_pairs(matches)
     try:
-        return worst_regions(MatchComparison(matches, planned, edited, host), edited.cameras)
+        return worst_regions(MatchComparison(matches, pairs, edited, host), edited.cameras)
     finally:
         matches.matcher.release()
 

@@ -1,6 +1,7 @@
 """How a job reports what it is doing, and how it is cancelled."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 T = TypeVar("T")
+_SLOW_SECONDS = 8
 
 
 def in_background(work: Callable[..., T], *arguments: Any) -> "Future[T]":
@@ -70,11 +72,14 @@ class Progress:
             yield items[done]
         self.update(stage, len(items), len(items))
 
-    def wait_for(self, work: Callable[[], T]) -> T:
+    def wait_for(self, work: Callable[[], T], if_slow: str = "") -> T:
         """Poll during a call that cannot. After a cancel it runs on, so it must be harmless."""
-        future = in_background(work)
+        future, start = in_background(work), time.monotonic()
         while not wait([future], timeout=0.1).done:
             self.poll()
+            if if_slow and time.monotonic() > start + _SLOW_SECONDS:
+                self.forecast(if_slow)
+                if_slow = ""
         return future.result()
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 SETTING = "MVEDIT_RASTERISER"
 _OPTIONS = ("auto", "gsplat", "builtin")
+_COMPILING = "Preparing to draw splats. The first time, this takes about a minute."
 _choosing = threading.Lock()
 _CPU = torch.device("cpu")
 T = TypeVar("T")
@@ -165,7 +166,7 @@ def _in_background(choose: Callable[[], T], host: Host) -> T:
             return choose()
 
     retries = Retries(host, (1, 1), "testing the rasteriser", "Close other programs on the GPU.")
-    return retries(lambda _: host.progress.wait_for(alone))
+    return retries(lambda _: host.progress.wait_for(alone, _COMPILING))
 
 
 def explain_rasteriser(host: Host) -> Choice:
