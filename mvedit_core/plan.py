@@ -105,7 +105,7 @@ def plan_job(
     is_guided = not (settings.guidance.is_off and settings.model)
     has_base = has_splat or fit == "finetune" or matcher == "depth"
     # With tries too, so that they show the view that the whole job starts from.
-    has_geometry = has_splat or bool(settings.finetune.epochs and not sparse)
+    has_geometry = not harmonizes and (has_splat or bool(settings.finetune.epochs and not sparse))
     if settings.second_round:
         _require_second_round(settings, fit)
     return JobPlan(

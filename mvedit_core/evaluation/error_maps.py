@@ -22,7 +22,6 @@ CELLS = 32  # on a map's long side
 _COMPARED_SIDE = 128  # finer differences, as between blades of grass, average out at this size
 _COVERED = 0.5  # the alpha below which the splat does not show a pixel
 _PARTNERS = 2
-_DOUBT = 0.3  # in pairs. It makes an error that several pairs show count more than one pair's
 _SAME_SURFACE = 0.1  # of the depth; generous, since a cell spans a range of depths
 
 
@@ -137,7 +136,8 @@ def compared_pairs(matches: Matches) -> list[tuple[int, int]]:
 class MatchComparison:
     """Edited views against each other. How much their photos differ is the difficulty.
 
-    A pair's error counts for both views. So the view that differs from all its partners has most.
+    A pair's error counts for both views. A view takes the mean of its pairs' square roots, so the
+    one that differs from all its partners has most.
     """
 
     def __init__(
@@ -163,12 +163,17 @@ class MatchComparison:
             edit, photo, weight = _shrunk(stack, cameras[a], _COMPARED_SIDE).split([3, 3, 1])
             maps = torch.stack([edit.abs().mean(0), photo.abs().mean(0), weight[0]])
             maps = _shrunk(maps, cameras[a], CELLS).cpu()
+            maps[:2] = (maps[:2] * maps[2]).sqrt()  # the root, times the weight
             here, there = _linked_cells(match.warp_ab, match.confidence, maps[0], sums[b][0])
             sums[a] += maps
             sums[b].flatten(1).index_add_(1, there, maps.flatten(1)[:, here])
             self.links[a].append((b, here, there))
             self.links[b].append((a, there, here))
-        self.maps = [ErrorMap(*(each / (each[2] + _DOUBT).clamp(min=1))) for each in sums]
+        self.maps = []
+        for *roots, weight in sums:
+            means = ((each / weight.clamp(min=1e-6)) ** 2 for each in roots)
+            error, difficulty = (each * weight.clamp(max=1) for each in means)
+            self.maps.append(ErrorMap(error, difficulty, weight.clamp(max=1)))
 
     def earlier_error(self, index: int) -> Tensor:  # [h, w]
         return self.maps[index].difficulty

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -57,6 +57,12 @@ class Matches:
         ours, theirs = ([(view.stem, view.camera.key) for view in v] for v in (self.views, views))
         if ours != theirs:
             raise MVEditError("The matches were made for other views. Match the unedited photos.")
+
+    def with_close_keys(self) -> "Matches":
+        """Planned by overlap, so that each view has a key that sees most of it."""
+        if self.coverage is None:
+            return self
+        return replace(self, keys=graph.choose_keys(self.overlap, self.order), coverage=None)
 
     def plan(
         self,

@@ -37,7 +37,8 @@ def from_best_views(
         plan = plan_edit(views, matches, host, settings, finished, has_model=False)
         edited = Loop(plan, host, settings, None).run()
         return _with_records_of(finished, edited)
-    keys = None
+    # Drafts cost nothing, so there is no reason to have as few keys as cover the scene.
+    matches, keys = matches.with_close_keys(), None
     if not (anchors or settings.reshape or settings.is_off):
         keys = _agreed_keys(views, matches, drafts, host, settings.consistency)
     plan = plan_edit(views, matches, host, settings, anchors or keys)
