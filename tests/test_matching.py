@@ -14,9 +14,11 @@ from scipy.sparse.csgraph import connected_components
 from mvedit_core.capture.camera import separations, spread_order
 from mvedit_core.garden.scene import exact_match, orbit
 from mvedit_core.imaging.operations import sample
-from mvedit_core.matching.depth import DepthMatcher, match_by_depth
+from mvedit_core.matching.covering import SMALL_HOLES, Coverage
+from mvedit_core.matching.depth import DepthMatcher, match_by_depth, rough_geometry
 from mvedit_core.matching.graph import chain, choose_keys, keys_first, shortlist
 from mvedit_core.matching.match_set import match_views
+from mvedit_core.matching.overlap import overlap_by_geometry
 from mvedit_core.matching.sky import with_sky_where_unmatched
 from mvedit_core.matching.warp import Match
 from mvedit_core.splats.render.rasterisers import render
@@ -56,16 +58,48 @@ def test_depth_matches_land_on_the_truth_and_not_on_what_hides_it(garden, garden
 
 
 def test_matches_are_cached_by_content(garden, garden_splat, host):
-    def calls(views, splat=garden_splat):
+    def share_matched(views, splat=garden_splat):
         matcher = Counting(Surface(splat, garden, host), np.eye(4), host)
-        match_views(views, matcher, host)
-        return matcher.calls
+        steps = match_views(views, matcher, host).plan()
+        return matcher.calls / sum(len(step.neighbours) for step in steps)
 
-    first = calls(garden)
-    assert calls(replace(garden, items=tuple(replace(v, name=f"x{v.name}") for v in garden))) == 0
+    assert share_matched(garden) == 1
+    renamed = tuple(replace(view, name=f"x{view.name}") for view in garden)
+    assert share_matched(replace(garden, items=renamed)) == 0
     changed = garden[0].with_image(1 - garden[0].image(), host.scratch())
-    assert 0 < calls(replace(garden, items=(changed, *garden.items[1:]))) < first / 4
-    assert calls(garden, replace(garden_splat, means=garden_splat.means + 1e-3)) == first
+    assert 0 < share_matched(replace(garden, items=(changed, *garden.items[1:]))) < 1 / 4
+    assert share_matched(garden, replace(garden_splat, means=garden_splat.means + 1e-3)) == 1
+
+
+@given(st.integers(1, 30), st.integers(1, 4), st.integers(0, 1000))
+def test_the_plan_by_coverage_leaves_little_open_and_matches_only_what_adds(count, most, seed):
+    random = np.random.default_rng(seed)
+    starts, widths = random.integers(200, size=count), random.integers(20, 90, size=count)
+    places = (starts[:, None] + np.arange(100) * widths[:, None] // 100) % 200  # on a ring
+    sees = (places[:, None] - starts[None, :, None]) % 200 < widths[None, :, None]
+    everything, order = np.ones((count, 100), bool), np.arange(count)
+    coverage = Coverage(order, sees, everything, everything)
+    keys = coverage.keys()
+    assert sees[:, keys].any(1).mean(1).min() >= 0.8
+    done, sources = [], []
+    for step in coverage.plan(sees.mean(2) - np.eye(count), order, keys, most):
+        assert step.is_key == (step.view in keys) == (len(done) < len(keys))
+        assert set(step.neighbours) <= set(sources)
+        assert len(step.neighbours) <= most
+        assert all(sees[step.view, other].mean() > 0.03 for other in step.neighbours)
+        if step.is_covered:
+            assert sees[step.view, sources].any(0).mean() >= 1 - SMALL_HOLES - 1e-9
+        else:
+            sources.append(step.view)
+        done.append(step.view)
+    assert sorted(done) == list(range(count))
+
+
+def test_geometry_says_how_views_overlap_as_the_true_matches_do(garden, garden_splat, host):
+    geometry, order = rough_geometry(garden, garden_splat, host), np.arange(len(garden))
+    overlap, _ = overlap_by_geometry(garden, geometry, order, set(), host)
+    truth = [exact_match(garden[0].camera, view.camera).overlap for view in garden.items[1:]]
+    assert overlap[0, 1:] == pytest.approx(truth, abs=0.1)
 
 
 @pytest.mark.parametrize("count", [1, 2, 35, 350])

@@ -116,3 +116,13 @@ def test_for_apples_gpus_it_needs_no_cholesky_solve(random_roma, garden, host):
     with patch.object(torch, "cholesky_solve", side_effect=NotImplementedError):
         found = matcher.own_matches([garden[0]], garden[1])[0]
     torch.testing.assert_close(found.warp_ab, expected.warp_ab, atol=1e-3, rtol=0)
+
+
+def test_a_batch_gives_what_its_pairs_do_alone(random_roma, garden, host, monkeypatch):
+    matcher = RoMaMatcher(replace(host, weight_folders=(random_roma[1],)), "indoor")
+    views = [garden[1], garden[2]]
+    alone = [matcher.own_matches([view], garden[0])[0] for view in views]
+    monkeypatch.setattr(roma, "batch_size", lambda *_: 2)
+    for found, expected in zip(matcher.own_matches(views, garden[0]), alone, strict=True):
+        torch.testing.assert_close(found.warp_ab, expected.warp_ab, atol=1e-3, rtol=0)
+    assert (alone[0].warp_ab - alone[1].warp_ab).abs().max() > 1e-2

@@ -21,7 +21,7 @@ from ..runtime.libraries import import_library, opencv
 from ..runtime.memory import Retries, batch_size
 from ..runtime.models import DINOV2_LARGE, ROMA
 from ..runtime.needs import Needs
-from ..runtime.progress import polling
+from ..runtime.progress import PollingEveryOperation, polling
 from ..runtime.weights import fetch_all, read_checkpoint
 from .geometry import Geometry
 from .matcher import Matcher
@@ -144,7 +144,7 @@ class RoMaMatcher(Matcher):
         opencv(self.host)
         romatch = import_library("romatch", self.host)
         self.host.reserve(_WORKING_BYTES)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), PollingEveryOperation(self.host.progress):
             model = getattr(romatch, f"roma_{self.scene}")(
                 self.host.device,
                 weights=ROMA[self.scene].read(read_checkpoint, self.host),

@@ -10,6 +10,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -84,12 +85,24 @@ class Progress:
 
 
 def polling(model: nn.Module, progress: Progress) -> ExitStack:
-    """While it lasts, a library's model polls before each of its blocks, so it can be cancelled."""
+    """While it lasts, a library's model polls before its large layers, so it can be cancelled."""
     stack = ExitStack()
     for module in model.modules():
-        if any(isinstance(layer, nn.Linear | nn.Conv2d) for layer in module.children()):
+        if isinstance(module, nn.Linear | nn.Conv2d):
             stack.enter_context(module.register_forward_pre_hook(lambda *_: progress.poll()))
     return stack
+
+
+class PollingEveryOperation(TorchFunctionMode):
+    """For building a model, which has no layers to hook yet. It is too slow for running one."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.progress = progress
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.progress.poll()
+        return func(*args, **(kwargs or {}))
 
 
 class TerminalProgress(Progress):
