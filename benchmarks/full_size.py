@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -34,7 +35,7 @@ from mvedit_core.guidance.settings import GuidanceSettings
 from mvedit_core.host import Host
 from mvedit_core.matching.depth import rough_geometry
 from mvedit_core.matching.match_set import match_views
-from mvedit_core.matching.roma import RoMaMatcher
+from mvedit_core.matching.roma import SIZES, RoMaMatcher
 from mvedit_core.runtime.memory_cache import budget_for
 from mvedit_core.runtime.models import DINOV2_LARGE, ROMA
 from mvedit_core.splats.gaussians import Gaussians
@@ -120,11 +121,32 @@ def random_sampler(host: Host, steps: int) -> DiffusersSampler:
     return DiffusersSampler(InstructPix2Pix(pipeline, "snow"), SamplerSettings(steps=steps))
 
 
-def write_random_roma(folder: Path) -> None:
+def random_roma() -> Any:
     import romatch
 
     with patch.object(torch.nn.Module, "load_state_dict"):  # keep the initial weights
-        model = romatch.roma_outdoor("cpu", {}, {}, symmetric=False, use_custom_corr=False)
+        return romatch.roma_outdoor("cpu", {}, {}, symmetric=False, use_custom_corr=False)
+
+
+def flops_of_roma() -> dict[str, float]:
+    """TFLOP for DINOv2 and for VGG on one view, and for the decoder on one pair."""
+    (small, large), counts, model = SIZES, {}, random_roma().to("meta").eval()
+    with torch.device("meta"), patch.object(torch, "autocast", lambda *_, **__: nullcontext()):
+        cnn, dinov2 = model.encoder.cnn, model.encoder.dinov2_vitl14[0].to("meta", torch.float32)
+        images = [torch.empty(1, 3, size, size) for size in SIZES]
+        counts["dinov2"] = tflop(dinov2.forward_features, images[0])
+        counts["vgg"] = sum(tflop(cnn, image) for image in images)
+        coarse, fine = map(cnn, images)
+        coarse[16] = torch.empty(1, 1024, small // 14, small // 14)
+        start = {"flow": torch.empty(1, 2, large, large), "certainty": torch.empty(1, 1, 1, 1)}
+        refine = partial(model.decoder, upsample=True, **start)
+        return counts | {
+            "decoder": tflop(model.decoder, coarse, coarse) + tflop(refine, fine, fine)
+        }
+
+
+def write_random_roma(folder: Path) -> None:
+    model = random_roma()
     torch.save(model.state_dict(), folder / ROMA["outdoor"].name)
     torch.save(model.encoder.dinov2_vitl14[0].state_dict(), folder / DINOV2_LARGE.name)
 

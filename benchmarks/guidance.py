@@ -1,5 +1,6 @@
 """Consistency and cost of each kind of guidance, with the practice editor."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,9 +12,10 @@ from typing import Any
 import typer
 from common import fresh_host, row, timed
 from flow import flow_matches
-from full_size import flops_of_parts
+from full_size import flops_of_parts, flops_of_roma
 from torch import Tensor
 
+from mvedit_core.capture.camera import spread_order
 from mvedit_core.capture.loading import load_views, read_capture
 from mvedit_core.capture.views import Views
 from mvedit_core.editing import edit_views
@@ -23,7 +25,11 @@ from mvedit_core.evaluation import edit_metrics, warp_psnr
 from mvedit_core.evaluation.held_out import render_scores, split
 from mvedit_core.guidance.settings import GuidanceSettings, PaperSettings
 from mvedit_core.host import Host
-from mvedit_core.matching.depth import match_by_depth
+from mvedit_core.matching.depth import match_by_depth, rough_geometry
+from mvedit_core.matching.overlap import overlap_by_geometry
+from mvedit_core.matching.roma import GROUP
+from mvedit_core.splats.files import read_splat
+from mvedit_core.splats.gaussians import Gaussians
 from mvedit_core.splats.training import train_splat
 
 
@@ -60,6 +66,19 @@ def count_passes(editor: Any) -> Counter[str]:
     return passes
 
 
+def print_roma_cost(photos: Views, splat: Gaussians, host: Host) -> None:
+    """For the pairs that it is given when the splat's depth chooses them."""
+    geometry, order = rough_geometry(photos, splat, host), spread_order(photos.separations)
+    assert geometry
+    overlap, coverage = overlap_by_geometry(photos, geometry, order, set(), host)
+    steps = coverage.plan(overlap, order, coverage.keys(), 2 * GuidanceSettings.neighbours)
+    uses, cost = Counter(other for step in steps for other in step.neighbours), flops_of_roma()
+    shared_passes = sum(math.ceil(count / GROUP) for count in uses.values())
+    pairs = uses.total() * (cost["vgg"] + cost["decoder"]) + shared_passes * cost["vgg"]
+    each = cost["dinov2"] + pairs / len(photos)
+    print(f"RoMa would take {each:.1f} TFLOP a view, for {uses.total() / len(photos):.1f} matches.")
+
+
 def main(
     capture: Path,
     size: int = 256,
@@ -71,15 +90,17 @@ def main(
     ablation: bool = False,
     steps: int | None = None,
     held_out: bool = True,
+    base: Path | None = None,
 ) -> None:
     """Means over PROMPTS instructions with SEEDS seeds each; held-out PSNR is of the first.
 
     FIRST edits only the first views, and MAX_VIEWS some that are spread out.
     PATCHES adds `paper` guidance. STEPS are each splat's.
+    BASE is an unedited splat, to use in place of training one.
     """
     host = Host()
     photos = load_views(read_capture(capture), host, size)
-    splat = train_splat(split(photos)[0], host, steps)
+    splat = read_splat(base) if base else train_splat(split(photos)[0], host, steps)
     photos = photos.subset(list(range(first or len(photos)))).covering(max_views)
     matches, flow, cost = (
         match_by_depth(photos, splat, host),
@@ -95,10 +116,7 @@ def main(
     print(
         f"{len(matches.keys)} of {len(photos)} views are keys. Cost is InstructPix2Pix's at 512 px."
     )
-    overlaps, dense = (matches.overlap > 0).sum(), sum(len(s.neighbours) for s in matches.plan())
-    print(
-        f"A view has {overlaps / len(photos):.1f} overlaps and {dense / len(photos):.1f} matches."
-    )
+    print_roma_cost(photos, splat, host)
     guard_names = ("Strength", "Structure", "Sharpness")
     row(
         "Guidance",

@@ -95,11 +95,14 @@ def test_the_plan_by_coverage_leaves_little_open_and_matches_only_what_adds(coun
     assert sorted(done) == list(range(count))
 
 
-def test_geometry_says_how_views_overlap_as_the_true_matches_do(garden, garden_splat, host):
-    geometry, order = rough_geometry(garden, garden_splat, host), np.arange(len(garden))
-    overlap, _ = overlap_by_geometry(garden, geometry, order, set(), host)
-    truth = [exact_match(garden[0].camera, view.camera).overlap for view in garden.items[1:]]
-    assert overlap[0, 1:] == pytest.approx(truth, abs=0.1)
+def test_rough_geometry_foretells_how_much_the_depth_matcher_finds(
+    garden_matches, garden_splat, host
+):
+    views = garden_matches.views
+    geometry, order = rough_geometry(views, garden_splat, host), np.arange(len(views))
+    overlap, _ = overlap_by_geometry(views, geometry, order, set(), host)
+    found = [garden_matches.between(0, other).overlap for other in order[1:]]
+    assert overlap[0, 1:] == pytest.approx(found, abs=0.05)
 
 
 @pytest.mark.parametrize("count", [1, 2, 35, 350])

@@ -33,7 +33,7 @@ Scene = Literal["outdoor", "indoor"]
 _TRAINED_SIZE = 560
 SIZES = (_TRAINED_SIZE, 864)  # of the coarse pass, a multiple of 14; then of the fine pass
 _WORKING_BYTES = 6 * 2**30
-_GROUP = 16  # pairs that share one pass over their neighbour
+GROUP = 16  # pairs that share one pass over their neighbour
 _BYTES_A_MATCH, _LARGEST_BATCH = 3 * 2**30, 4
 
 
@@ -67,8 +67,8 @@ class RoMaMatcher(Matcher):
         return next(self.match_all([a], b))
 
     def match_all(self, views: list[View], b: View) -> Iterator[Match]:
-        for at in range(0, len(views), _GROUP):
-            group = views[at : at + _GROUP]
+        for at in range(0, len(views), GROUP):
+            group = views[at : at + GROUP]
             for a, match in zip(group, self.own_matches(group, b), strict=True):
                 yield with_sky_where_unmatched(match, a, b)
 
