@@ -203,7 +203,7 @@ class ModelKeys(io.ComfyNode):
         naming = next(m for name, m in sys.modules.items() if name.endswith("adapters.naming"))
         model = MODELS["kontext"][0](MODELS["kontext"][1]).get_model({}, device=CPU)
         plain = ModelPatcher(model, CPU, CPU)
-        keys = {"no file": naming.model_key(plain)}
+        keys = {"no file": naming.patcher_key(plain)}
         (file := Path(folder_paths.get_temp_directory(), "model.safetensors")).write_text("one")
         plain.cached_patcher_init = (comfy.sd.load_diffusion_model, (str(file), {}))
         with_function = plain.clone()
@@ -219,9 +219,9 @@ class ModelKeys(io.ComfyNode):
             "shifted": ModelSamplingAuraFlow().patch_aura(plain, 3.0)[0],
             "shifted more": ModelSamplingAuraFlow().patch_aura(plain, 3.01)[0],
         }
-        keys |= {name: naming.model_key(patcher) for name, patcher in versions.items()}
+        keys |= {name: naming.patcher_key(patcher) for name, patcher in versions.items()}
         file.write_text("another")
-        keys["another file"] = naming.model_key(plain)
+        keys["another file"] = naming.patcher_key(plain)
         return io.NodeOutput(ui={"text": [json.dumps(keys)]})
 
 

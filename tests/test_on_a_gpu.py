@@ -175,6 +175,7 @@ def test_the_job_stays_on_the_card_and_gives_what_the_cpu_does(captures, garden_
             values.append((found := job(f"card-{size}", size)).numel())
         copied.append(counts.total_of("bytes down"))
     assert psnr((found - expected) ** 2) > 45
+    assert counts.total_of("waits") < 100 * len(found), counts.largest("waits")
     # Pixels come back only as bytes: for their files, for the cache and for the contact sheet.
     assert copied[1] - copied[0] < 8 * (values[1] - values[0]), counts.largest("bytes down")
 

@@ -21,7 +21,7 @@ class Fingerprint:
 
     def __init__(self, sampler: Sampler, inputs: str, host: Host) -> None:
         self.store, self.record, self.earlier = host.store, {}, None
-        name = None if host.device.type == "cpu" else sampler.key
+        name = None if host.device.type == "cpu" else sampler.model_key
         self.key = digest("fingerprint", name, inputs)
         if name is not None:
             self.earlier = host.store.find(self.key)

@@ -52,7 +52,7 @@ class DiffusersSampler:
         self.vae, self.size = editor.vae, editor.size
 
     @property
-    def key(self) -> str:
+    def model_key(self) -> str:
         config = dict(self.editor.scheduler.config)
         config.pop("_use_default_values", None)  # a list in no fixed order
         return digest(self.editor.key, sorted(config.items()), self.settings)

@@ -153,7 +153,7 @@ def managed_turbo(
 class TurboSampler:
     """The sampler and the VAE of one view, whose edges reach the decoder by the skips."""
 
-    size, key = _SIZE, None
+    size, model_key = _SIZE, None
 
     def __init__(self, editor: Pix2PixTurbo) -> None:
         self.editor, self.autoencoder, self.vae = editor, editor.networks.vae, self

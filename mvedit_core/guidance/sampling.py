@@ -48,7 +48,7 @@ class Sampler(Protocol):
         ...
 
     @property
-    def key(self) -> str | None:
+    def model_key(self) -> str | None:
         """A digest of the weights, the instruction and the settings. None if any is not known."""
         ...
 

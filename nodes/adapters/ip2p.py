@@ -15,7 +15,7 @@ from ...mvedit_core.editors.three_way import SamplerSettings, require_instructio
 from ...mvedit_core.errors import MVEditError
 from ...mvedit_core.guidance.sampling import Guide, first_step
 from .guiding import install
-from .naming import key_of, model_key
+from .naming import key_of, patcher_key
 from .vae import ComfyVAE
 
 Noise = Literal["ComfyUI", "command"]
@@ -51,8 +51,12 @@ class ComfySampler:
         )
 
     @property
-    def key(self) -> str | None:
-        keys = (model_key(self.model), model_key(getattr(self.clip, "patcher", None)), self.vae.key)
+    def model_key(self) -> str | None:
+        keys = (
+            patcher_key(self.model),
+            patcher_key(getattr(self.clip, "patcher", None)),
+            self.vae.key,
+        )
         if None in keys:
             return None
         text = (self.prompt, self.clip.layer_idx, self.clip.tokenizer_options)

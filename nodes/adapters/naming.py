@@ -20,7 +20,7 @@ def key_of(*values: object) -> str | None:
         return None
 
 
-def model_key(patcher: Any) -> str | None:
+def patcher_key(patcher: Any) -> str | None:
     """None if its loader did not say where it came from, or if code was attached to it."""
     if (loading := getattr(patcher, "cached_patcher_init", None)) is None:
         return None

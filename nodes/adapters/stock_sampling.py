@@ -16,7 +16,7 @@ from ...mvedit_core.guidance.sampling import Guide, Setup, first_step
 from ...mvedit_core.imaging.locating import locate
 from ...mvedit_core.imaging.placement import Placement, size_of
 from .guiding import install
-from .naming import key_of, model_key
+from .naming import key_of, patcher_key
 from .vae import ComfyVAE
 
 SIZE = 1024  # at which a small selection is handed out
@@ -41,9 +41,9 @@ class StockSampler:
     size: int = SIZE
 
     @property
-    def key(self) -> str | None:
+    def model_key(self) -> str | None:
         """The conditioning is in the editor's key for each view."""
-        keys, sampler = (model_key(self.model), self.vae.key), self.sampler
+        keys, sampler = (patcher_key(self.model), self.vae.key), self.sampler
         if None in keys or type(sampler) is not KSAMPLER:
             return None
         if "<" in (name := getattr(sampler.sampler_function, "__qualname__", "<partial>")):
