@@ -43,7 +43,7 @@ def edit(garden, host):
     def run(is_key, neighbour=neighbour, **settings):
         model = Grey()
         passing = ModelPass(model, host, GuidanceSettings(**settings), 0)
-        ((task,),) = passing.batches([EditRequest(garden[1], [neighbour], is_key)])
+        task = passing.task(EditRequest(garden[1], [neighbour], is_key))
         (result,) = passing([task])
         return model, result, task.target.confidence[0]
 

@@ -189,6 +189,15 @@ def test_operations_that_have_a_form_for_the_gpu_give_the_same(gpu):
             torch.testing.assert_close(found, operation(image, radius))
 
 
+def test_romas_input_on_the_card_is_pillows(gpu, garden):
+    image = garden[0].image()
+    with gpu():
+        found = roma.squared(image.to(CARD), 140).cpu()
+    error = 255 * (found - roma.squared(image, 140)).abs()
+    assert error.max() < 2.5
+    assert error.mean() < 0.02
+
+
 @given(st.integers(1, 70_000), st.data())
 def test_a_digest_on_the_card_notices_any_bit_and_any_swap(length, data):
     values = torch.randint(256, (length,), generator=torch.Generator().manual_seed(0)).byte()

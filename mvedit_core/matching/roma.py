@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from ..capture.views import View
 from ..host import Host, Load
-from ..imaging.operations import imagenet_normalised, resize
+from ..imaging.operations import from_pil, imagenet_normalised, resize, to_bytes, to_pil
 from ..imaging.placement import Size, size_of
 from ..runtime.cache import Tensors
 from ..runtime.digests import digest
@@ -39,6 +40,16 @@ _BYTES_A_MATCH, _LARGEST_BATCH = 3 * 2**30, 4
 
 def roma_needs(scene: Scene) -> Needs:
     return Needs(("romatch", "loguru", "cv2"), (ROMA[scene], DINOV2_LARGE))
+
+
+def squared(image: Tensor, size: int) -> Tensor:  # [3, H, W] -> [3, size, size]
+    """Resized by Pillow, as romatch does. On a GPU, torch gives the same to within rounding."""
+    if image.is_cpu:
+        return from_pil(to_pil(image).resize((size, size), Image.Resampling.BICUBIC))
+    for shape in ((image.shape[1], size), (size, size)):
+        image = F.interpolate(image[None], shape, mode="bicubic", antialias=True)[0]
+        image = to_bytes(image) / 255
+    return image
 
 
 class RoMaMatcher(Matcher):
@@ -162,12 +173,7 @@ class RoMaMatcher(Matcher):
         return model
 
     def _input(self, view: View, size: int) -> Tensor:  # [1, 3, size, size]
-        """Resized as Pillow does it for romatch: along one side at a time, and in bytes."""
-        image = view.read_bytes()["image"][None].float()
-        for shape in ((image.shape[2], size), (size, size)):
-            image = F.interpolate(image, shape, mode="bicubic", antialias=True)
-            image = image.round().clamp(0, 255)
-        return imagenet_normalised(image[0] / 255)[None].to(self.host.device)
+        return imagenet_normalised(squared(view.pixels(), size))[None].to(self.host.device)
 
     def _dinov2(self, view: View) -> Tensor:  # [1, 1024, size / 14, size / 14]
         def build() -> Tensors:
