@@ -14,6 +14,7 @@ import numpy as np
 import pycolmap
 
 _LEAST_PARALLAX = 1.0  # degrees, at the median point
+_FEWEST_POINTS = 15  # a camera that only turned can leave a few, of any parallax
 
 
 def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
@@ -52,7 +53,8 @@ def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
     with colmap.Database.open(database) as opened:
         counts = [len(pair.inlier_matches) for pair in opened.read_two_view_geometries()[1]]
     result: dict[str, Any] = {"most_shared": max(counts, default=0), "cameras": np.zeros((0, 19))}
-    if solid := [model for model in models.values() if _parallax(model) > _LEAST_PARALLAX]:
+    large = [model for model in models.values() if model.num_points3D() >= _FEWEST_POINTS]
+    if solid := [model for model in large if _parallax(model) > _LEAST_PARALLAX]:
         result |= _arrays(max(solid, key=lambda model: model.num_reg_images()))
     return result
 
