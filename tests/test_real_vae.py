@@ -37,6 +37,7 @@ def photos(data, shared_host):
 
 def test_the_librarys_adapter_and_the_nodes_give_the_same(server, vae, photos, shared_host):
     (folder := server.base / "models/vae").mkdir(exist_ok=True)
+    (server.base / "output").mkdir(exist_ok=True)
     weights = VAE.fetch(shared_host) / "diffusion_pytorch_model.safetensors"
     (folder / "real.safetensors").symlink_to(weights)
     save_picture(image := photos[0].image(), server.base / "input/bear.png")

@@ -14,7 +14,8 @@ import numpy as np
 import pycolmap
 
 _LEAST_PARALLAX = 1.0  # degrees, at the median point
-_FEWEST_POINTS = 15  # a camera that only turned can leave a few, of any parallax
+# A camera that only turned has many matches, but can leave a few points, of any parallax.
+_FEWEST_POINTS = 0.25  # of the matches of a typical pair
 
 
 def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
@@ -53,7 +54,8 @@ def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
     with colmap.Database.open(database) as opened:
         counts = [len(pair.inlier_matches) for pair in opened.read_two_view_geometries()[1]]
     result: dict[str, Any] = {"most_shared": max(counts, default=0), "cameras": np.zeros((0, 19))}
-    large = [model for model in models.values() if model.num_points3D() >= _FEWEST_POINTS]
+    fewest = _FEWEST_POINTS * np.median(counts or [0])
+    large = [model for model in models.values() if model.num_points3D() >= fewest]
     if solid := [model for model in large if _parallax(model) > _LEAST_PARALLAX]:
         result |= _arrays(max(solid, key=lambda model: model.num_reg_images()))
     return result
