@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from scipy.spatial.transform import Rotation
 
 from mvedit_core.capture.formats.photos import capture_of
 from mvedit_core.capture.loading import load_views, read_capture
+from mvedit_core.capture.recovery import sfm_process
 from mvedit_core.capture.sfm import with_cameras
 from mvedit_core.errors import MVEditError
 from mvedit_core.garden.scene import exact_depth, orbit, photograph
@@ -67,6 +69,14 @@ def test_what_cannot_work_says_what_to_shoot(walk, host):
     ):
         with pytest.raises(MVEditError, match=f"{cause}.*Walk around"):
             with_cameras(capture_of(((f"{n}.png", x) for n, x in enumerate(images)), host), host)
+
+
+def test_a_step_along_a_flat_wall_is_not_taken_for_a_turn():
+    lens = np.array([[336, 0, 160], [0, 336, 120], [0, 0, 1.0]])
+    turn, step = Rotation.from_euler("y", 8, degrees=True).as_matrix(), np.eye(3)
+    step[0, 2] = 0.14
+    pairs = [SimpleNamespace(config=6, H=lens @ m @ np.linalg.inv(lens)) for m in (turn, step)]
+    assert [sfm_process._only_turns(pair, 320, 240) for pair in pairs] == [True, False]
 
 
 def test_a_video_gives_its_sharp_frames_upright_and_then_a_splat(walk, mvedit, host, tmp_path):

@@ -14,8 +14,9 @@ import numpy as np
 import pycolmap
 
 _LEAST_PARALLAX = 1.0  # degrees, at the median point
-# A camera that only turned has many matches, but can leave a few points, of any parallax.
-_FEWEST_POINTS = 0.25  # of the matches of a typical pair
+_BY_HOMOGRAPHY = {4, 5, 6}  # COLMAP's kinds of pair: planar, panoramic, or either
+_FOCAL_LENGTHS = np.geomspace(0.3, 5, 200)  # in long sides
+_LEAST_STRETCH = 0.1  # of the motion. Moving along a flat wall has about 1, and turning has none
 
 
 def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
@@ -50,15 +51,30 @@ def reconstruct(folder: Path, thorough: bool) -> dict[str, Any]:
         if thorough
         else {},
     }
-    models = colmap.incremental_mapping(database, images, folder / f"models-{thorough}", options)
     with colmap.Database.open(database) as opened:
-        counts = [len(pair.inlier_matches) for pair in opened.read_two_view_geometries()[1]]
-    result: dict[str, Any] = {"most_shared": max(counts, default=0), "cameras": np.zeros((0, 19))}
-    fewest = _FEWEST_POINTS * np.median(counts or [0])
-    large = [model for model in models.values() if model.num_points3D() >= fewest]
-    if solid := [model for model in large if _parallax(model) > _LEAST_PARALLAX]:
+        pairs = [pair for pair in opened.read_two_view_geometries()[1] if len(pair.inlier_matches)]
+        lens = opened.read_all_cameras()[0]
+    most_shared = max((len(pair.inlier_matches) for pair in pairs), default=0)
+    result: dict[str, Any] = {"most_shared": most_shared, "cameras": np.zeros((0, 19))}
+    # COLMAP can explain a turn by a wrong focal length and a false movement.
+    if all(_only_turns(pair, lens.width, lens.height) for pair in pairs):
+        return result
+    models = colmap.incremental_mapping(database, images, folder / f"models-{thorough}", options)
+    if solid := [model for model in models.values() if _parallax(model) > _LEAST_PARALLAX]:
         result |= _arrays(max(solid, key=lambda model: model.num_reg_images()))
     return result
+
+
+def _only_turns(pair: Any, width: int, height: int) -> bool:
+    """Whether a homography explains the pair's matches, and is a rotation at some focal length."""
+    if int(pair.config) not in _BY_HOMOGRAPHY or pair.H is None:
+        return False
+    focals = max(width, height) * _FOCAL_LENGTHS
+    lenses = np.array([[[f, 0, width / 2], [0, f, height / 2], [0, 0, 1]] for f in focals])
+    turns = np.linalg.inv(lenses) @ (pair.H / np.cbrt(np.linalg.det(pair.H))) @ lenses
+    stretch = np.ptp(np.linalg.svd(turns, compute_uv=False), axis=1)
+    motion = np.linalg.norm(turns - np.eye(3), axis=(1, 2))
+    return bool((stretch < _LEAST_STRETCH * motion).any())
 
 
 def _parallax(model: Any) -> float:
