@@ -17,6 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 import diffusers
+import numpy as np
 import torch
 import typer
 from common import fresh_host, row
@@ -75,7 +76,7 @@ class Meter(job.Stopwatch):
 
     def total(self, name: str, stages: tuple[str, ...]) -> None:
         seconds = [self.seconds[stage] for stage in stages]
-        busy = fmean([self.busy[stage] for stage in stages], seconds) if self.busy else ""
+        busy = np.average([self.busy[s] for s in stages], weights=seconds) if self.busy else ""
         row(name, sum(seconds), busy, "")
 
 
